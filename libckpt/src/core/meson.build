@@ -1,0 +1,13 @@
+core_sources += files(
+  'bytes.cpp',
+  'dtype.cpp',
+  'error.cpp',
+  'graph.cpp',
+  'json_input.cpp',
+  'json_output.cpp',
+  'repr.cpp',
+  'source.cpp',
+  'strided.cpp',
+  'tree.cpp',
+  'walk.cpp',
+)

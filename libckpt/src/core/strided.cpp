@@ -1,0 +1,268 @@
+// Gathers the elements of a view (transposed, sliced, broadcast) into row-major order.
+#include <ckpt/source.h>
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/fail.h"
+
+namespace ckpt {
+namespace {
+
+// A gap this small is cheaper to read than to skip with another system call.
+constexpr std::uint64_t kSkippableGap = 4096;
+constexpr std::uint64_t kStagingBytes = 512 << 10;
+// A few rows of a transposed matrix touch all of its storage, so many rows are gathered at once.
+constexpr std::uint64_t kBandBytes = 16 << 20;
+constexpr std::size_t kCachedBands = 2;
+constexpr std::uint64_t kTile = 16;
+
+// One dimension of a block to copy. Both steps count bytes.
+struct Dimension {
+  std::uint64_t size, from_step, to_step;
+};
+using Box = std::vector<Dimension>;
+
+template <std::size_t kWidth>
+void copy_tiles(const std::byte* from, std::byte* to, Dimension rows, Dimension columns,
+                std::size_t width) {
+  for (std::uint64_t left = 0; left < columns.size; left += kTile) {
+    const std::uint64_t right = std::min(columns.size, left + kTile);
+    for (std::uint64_t row = 0; row < rows.size; ++row) {
+      for (std::uint64_t column = left; column < right; ++column) {
+        std::memcpy(to + row * rows.to_step + column * columns.to_step,
+                    from + row * rows.from_step + column * columns.from_step,
+                    kWidth != 0 ? kWidth : width);
+      }
+    }
+  }
+}
+
+// The last two dimensions of `box` are copied together.
+void copy_nested(const std::byte* from, std::byte* to, std::span<const Dimension> box,
+                 std::size_t width) {
+  if (box.size() > 2) {
+    for (std::uint64_t i = 0; i < box[0].size; ++i) {
+      copy_nested(from + i * box[0].from_step, to + i * box[0].to_step, box.subspan(1), width);
+    }
+    return;
+  }
+  switch (width) {
+    case 1: copy_tiles<1>(from, to, box[0], box[1], width); break;
+    case 2: copy_tiles<2>(from, to, box[0], box[1], width); break;
+    case 4: copy_tiles<4>(from, to, box[0], box[1], width); break;
+    case 8: copy_tiles<8>(from, to, box[0], box[1], width); break;
+    default: copy_tiles<0>(from, to, box[0], box[1], width);
+  }
+}
+
+void copy_box(const std::byte* from, std::byte* to, Box box, std::size_t width) {
+  std::ranges::sort(box, std::greater(), &Dimension::to_step);
+  if (!box.empty() && box.back().from_step == width && box.back().to_step == width) {
+    width *= box.back().size;
+    box.pop_back();
+  }
+  while (box.size() < 2) box.insert(box.begin(), {1, 0, 0});
+  // Tile over the dimension that is densest in the output and the one densest in the input.
+  std::ranges::sort(box.begin(), box.end() - 1, std::greater(), &Dimension::from_step);
+  copy_nested(from, to, box, width);
+}
+
+// Reads one run of `run` bytes for each index of `outer`, whose to_step is the step in `to`.
+void read_runs(const Source& storage, std::uint64_t from, std::byte* to,
+               std::span<const Dimension> outer, std::uint64_t run) {
+  if (outer.empty()) {
+    storage.read(from, {to, run});
+    return;
+  }
+  const Dimension& last = outer.back();
+  for (std::uint64_t i = 0; i < last.size; ++i) {
+    read_runs(storage, from + i * last.from_step, to + i * last.to_step,
+              outer.first(outer.size() - 1), run);
+  }
+}
+
+void gather_box(const Source& storage, std::uint64_t from, std::byte* to, Box box,
+                std::size_t width) {
+  std::erase_if(box, [](const Dimension& dimension) { return dimension.size == 1; });
+  if (const std::byte* memory = storage.data()) {
+    copy_box(memory + from, to, std::move(box), width);
+    return;
+  }
+  std::ranges::sort(box, {}, &Dimension::from_step);
+  Box staged = box;
+  Box outer;
+  std::uint64_t run = width;
+  std::uint64_t staged_size = width;
+  for (Dimension& dimension : staged) {
+    if (outer.empty() && dimension.from_step <= run + kSkippableGap) {
+      staged_size = run += (dimension.size - 1) * dimension.from_step;
+    } else {
+      outer.push_back({dimension.size, dimension.from_step, staged_size});
+      dimension.from_step = staged_size;
+      staged_size *= dimension.size;
+    }
+  }
+  if (staged_size <= kStagingBytes) {
+    const Buffer staging(staged_size);
+    read_runs(storage, from, staging.data(), outer, run);
+    copy_box(staging.data(), to, std::move(staged), width);
+    return;
+  }
+  const Dimension widest = box.back();
+  const std::uint64_t half = widest.size / 2;
+  box.back().size = half;
+  gather_box(storage, from, to, box, width);
+  box.back().size = widest.size - half;
+  gather_box(storage, from + half * widest.from_step, to + half * widest.to_step, box, width);
+}
+
+struct Band {
+  std::uint64_t view = 0, number = 0;
+  std::mutex mutex;
+  bool filled = false;
+  Buffer bytes;
+};
+
+// One cache for all views, so that memory does not grow with their number.
+std::shared_ptr<Band> cached_band(std::uint64_t view, std::uint64_t number) {
+  static std::mutex mutex;
+  static std::deque<std::shared_ptr<Band>> bands;
+  const std::scoped_lock lock(mutex);
+  for (const auto& band : bands) {
+    if (band->view == view && band->number == number) return band;
+  }
+  auto band = std::make_shared<Band>();
+  band->view = view;
+  band->number = number;
+  if (bands.size() == kCachedBands) {
+    if (bands.front().use_count() == 1) {
+      const std::scoped_lock idle(bands.front()->mutex);
+      band->bytes = std::move(bands.front()->bytes);
+    }
+    bands.pop_front();
+  }
+  return bands.emplace_back(std::move(band));
+}
+
+class View final : public Source {
+ public:
+  View(SourcePtr storage, std::size_t width, std::uint64_t start, Box box)
+      : storage_(std::move(storage)), width_(width), start_(start), box_(std::move(box)) {
+    static std::atomic<std::uint64_t> views = 0;
+    id_ = ++views;
+    const bool transposed =
+        std::ranges::max(box_, {}, &Dimension::from_step).from_step > box_[0].from_step;
+    banded_ = transposed && !storage_->data() && size() > kSkippableGap;
+  }
+
+  std::uint64_t size() const override { return box_[0].size * box_[0].to_step; }
+  void check() const override { storage_->check(); }
+
+ private:
+  void fill(std::uint64_t offset, MutableBytes out) const override {
+    if (!banded_ || out.size() >= std::min(kBandBytes, size())) {
+      gather(start_, box_, offset, out);
+      return;
+    }
+    while (!out.empty()) {
+      const std::uint64_t within = offset % kBandBytes;
+      const std::shared_ptr<Band> band = filled_band(offset / kBandBytes);
+      const std::size_t count = std::min<std::uint64_t>(out.size(), kBandBytes - within);
+      std::memcpy(out.data(), band->bytes.data() + within, count);
+      out = out.subspan(count);
+      offset += count;
+    }
+  }
+
+  std::shared_ptr<Band> filled_band(std::uint64_t number) const {
+    std::shared_ptr<Band> band = cached_band(id_, number);
+    const std::scoped_lock lock(band->mutex);
+    if (!band->filled) {
+      const std::uint64_t offset = number * kBandBytes;
+      gather(start_, box_, offset, band->bytes.resize(std::min(kBandBytes, size() - offset)));
+      band->filled = true;
+    }
+    return band;
+  }
+
+  // A range of the output is part of a row, then whole rows, then part of a row.
+  void gather(std::uint64_t from, std::span<const Dimension> box, std::uint64_t offset,
+              MutableBytes out) const {
+    if (box.empty()) {
+      storage_->read(from + offset, out);
+      return;
+    }
+    const std::uint64_t row_size = box[0].to_step;
+    while (!out.empty()) {
+      const std::uint64_t row_start = from + offset / row_size * box[0].from_step;
+      const std::uint64_t within = offset % row_size;
+      std::size_t count = 0;
+      if (within == 0 && out.size() >= row_size) {
+        Box rows(box.begin(), box.end());
+        rows[0].size = out.size() / row_size;
+        count = rows[0].size * row_size;
+        gather_box(*storage_, row_start, out.data(), std::move(rows), width_);
+      } else {
+        count = std::min<std::uint64_t>(out.size(), row_size - within);
+        gather(row_start, box.subspan(1), within, out.first(count));
+      }
+      out = out.subspan(count);
+      offset += count;
+    }
+  }
+
+  SourcePtr storage_;
+  std::size_t width_;
+  std::uint64_t start_;
+  Box box_;
+  std::uint64_t id_;
+  bool banded_;
+};
+
+// left * right + extra, for figures that come from a file.
+std::uint64_t multiply_add(std::uint64_t left, std::uint64_t right, std::uint64_t extra = 0) {
+  std::int64_t result = 0;
+  if (__builtin_mul_overflow(left, right, &result) ||
+      __builtin_add_overflow(result, extra, &result)) {
+    fail(ErrorKind::corrupt, "a tensor's shape and strides overflow");
+  }
+  return result;
+}
+
+}  // namespace
+
+SourcePtr strided(SourcePtr storage, std::size_t element_size, std::uint64_t offset,
+                  std::span<const Axis> axes) {
+  if (std::ranges::find(axes, 0, &Axis::size) != axes.end()) return own({});
+  const std::uint64_t start = multiply_add(offset, element_size);
+  std::uint64_t end = multiply_add(1, start, element_size);
+  std::uint64_t size = element_size;
+  Box box;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (axis->size == 1) continue;
+    const std::uint64_t step = multiply_add(axis->stride, element_size);
+    end = multiply_add(axis->size - 1, step, end);
+    if (!box.empty() && step == box.back().size * box.back().from_step) {
+      box.back().size *= axis->size;
+    } else {
+      box.push_back({axis->size, step, size});
+    }
+    size = multiply_add(size, axis->size);
+  }
+  if (end > storage->size()) {
+    fail(ErrorKind::corrupt, "a tensor reaches byte {} of a storage that has {}", end,
+         storage->size());
+  }
+  if (box.empty() || (box.size() == 1 && box[0].from_step == element_size)) {
+    return slice(std::move(storage), start, size);
+  }
+  std::ranges::reverse(box);
+  return std::make_shared<View>(std::move(storage), element_size, start, std::move(box));
+}
+
+}  // namespace ckpt

@@ -1,0 +1,3 @@
+foreach group : ['convert', 'examine', 'restore', 'verify']
+  subdir(group)
+endforeach

@@ -1,0 +1,2 @@
+subdir('catalog')
+subdir('manager')

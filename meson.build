@@ -1,0 +1,29 @@
+project(
+  'libckpt',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=custom', 'optimization=2', 'debug=false', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  cpp.get_supported_arguments('-Wshadow=local', '-Wnon-virtual-dtor', '-Wno-missing-field-initializers'),
+  language: 'cpp',
+)
+# GCC 12 sees overlaps in std::string's own concatenation (GCC bug 105329).
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  add_project_arguments('-Wno-restrict', language: 'cpp')
+endif
+
+# What `./dev run` needs besides ckpt.
+runtime_targets = []
+subdir('libckpt')
+subdir('tools/ckpt')
+alias_target('runtime', ckpt_program, runtime_targets)
+
+if get_option('tests')
+  subdir('tools/bench')
+  subdir('docs/examples')
+  subdir('tests')
+endif

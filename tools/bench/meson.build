@@ -1,0 +1,1 @@
+executable('peak_memory', 'peak_memory.cpp')
