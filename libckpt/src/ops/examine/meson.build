@@ -1,0 +1,4 @@
+core_sources += files(
+  'anatomy.cpp',
+  'sections.cpp',
+)

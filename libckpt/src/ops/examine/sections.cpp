@@ -1,0 +1,298 @@
+// Tells the role of each part of a tree from its name and its structure.
+#include "ops/examine/sections.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "core/graph.h"
+
+namespace ckpt::examine {
+namespace {
+
+// How far down parts are looked for, as in {"app": {"state": {"model": ...}}}.
+constexpr int kDeepestSection = 3;
+
+using Names = std::initializer_list<std::string_view>;
+
+bool is_among(std::string_view word, Names names) {
+  return std::ranges::find(names, word) != names.end();
+}
+
+// The words of a key: "EMACallback{'decay': 0.9}" has "ema" and "callback".
+class Words {
+ public:
+  explicit Words(std::string_view key) {
+    key = key.substr(0, key.find('{'));
+    const auto at = [&](std::size_t i) { return i < key.size() ? key[i] & 0xff : 0; };
+    for (std::size_t i = 0; i < key.size(); ++i) {
+      if (!std::isalpha(at(i))) continue;
+      const bool starts_word =
+          !std::isalpha(at(i - 1)) ||
+          (std::isupper(at(i)) && (std::islower(at(i - 1)) || std::islower(at(i + 1))));
+      if (starts_word) words_.emplace_back();
+      words_.back() += static_cast<char>(std::tolower(at(i)));
+    }
+  }
+
+  bool any_of(Names names) const {
+    return std::ranges::any_of(words_, [&](const auto& word) { return is_among(word, names); });
+  }
+  bool all_of(Names names) const {
+    return !words_.empty() &&
+           std::ranges::all_of(words_, [&](const auto& word) { return is_among(word, names); });
+  }
+  bool say_average() const {
+    return any_of({"ema", "emas", "swa", "average", "averaged", "averaging", "shadow"});
+  }
+
+ private:
+  std::vector<std::string> words_;
+};
+
+bool is_container(const Node& node) {
+  return node.has_items() || node.is(Kind::map) || node.is(Kind::object);
+}
+
+bool is_array(const Node& node) { return node.is(Kind::tensor) && !node.tensor().shape.empty(); }
+
+template <class Test>
+bool any_edge(const Node& node, const Test& test) {
+  bool found = false;
+  for_each_edge(node, [&](const Node& edge) { found = found || test(edge); });
+  return found;
+}
+
+bool is_empty_container(const Node& node) {
+  return (node.has_items() && node.items().empty()) || (node.is(Kind::map) && node.map().empty());
+}
+
+bool is_burn_optimizer(const Node& node) {
+  return node.is(Kind::map) && std::ranges::any_of(node.map(), [](const Map::Entry& entry) {
+           if (entry.key.is(Kind::text) && entry.key.as_text().ends_with(".__rank")) return true;
+           const Node* versioned = entry.value.find("V1");
+           if (!versioned || !versioned->is(Kind::map) || versioned->map().size() != 1)
+             return false;
+           return repr(versioned->map().begin()->key).starts_with("'Rank");
+         });
+}
+
+std::optional<Role> role_by_structure(const Node& node) {
+  if (field(node, "param_groups") || is_burn_optimizer(node)) return Role::optimizer;
+  if (field(node, "n_averaged") || field(node, "shadow_params")) return Role::average;
+  if (field(node, "last_epoch") && field(node, "_last_lr")) return Role::scheduler;
+  if (field(node, "_growth_tracker")) return Role::scaler;
+  if (field(node, "_parameters") && field(node, "_modules")) return Role::model;
+  return std::nullopt;
+}
+
+// An average that should hold weights may have lost them; the counters of a callback never had any.
+bool could_be_average(const Words& words, const Node& node) {
+  if (node.is(Kind::tensor)) return false;
+  if (holds_tensors(node)) return any_edge(node, is_array) || any_edge(node, is_container);
+  if (!words.any_of({"ema", "swa"}) || words.any_of({"config", "args", "kwargs"})) return false;
+  if (node.is(Kind::null)) return words.all_of({"ema", "swa", "model", "state", "dict", "weights"});
+  return is_empty_container(node) || any_edge(node, is_empty_container);
+}
+
+std::optional<Role> role_by_name(const Words& words, const Node& node) {
+  if (words.any_of({"rng", "rngs", "prng"}) ||
+      (words.any_of({"random"}) && words.any_of({"state", "states"}))) {
+    return node.is_scalar() && !node.is(Kind::bytes) ? std::nullopt : std::optional(Role::rng);
+  }
+  if (words.say_average() && could_be_average(words, node)) return Role::average;
+  if (!is_container(node)) return std::nullopt;
+  if (words.any_of({"scheduler", "schedulers", "sched", "schedule"})) return Role::scheduler;
+  if (words.any_of({"scaler", "amp", "precision"})) return Role::scaler;
+  if (words.any_of({"callback", "callbacks", "stopping", "averaging"})) return Role::callback;
+  if (words.any_of({"optimizer", "optimizers", "optimiser", "optim", "opt", "adam", "adamw"})) {
+    if (holds_tensors(node)) return Role::optimizer;
+    return is_empty_container(node) ? Role::other : Role::hyperparameters;
+  }
+  if (words.any_of({"hparams", "hyper", "hyperparameters", "hyperparams", "config", "cfg", "args",
+                    "arguments", "kwargs", "options", "settings"})) {
+    return Role::hyperparameters;
+  }
+  if (words.any_of({"loops", "trainer", "progress", "sampler", "dataloader", "loader", "datamodule",
+                    "history", "metrics", "meta", "extra"})) {
+    return Role::progress;
+  }
+  const bool says_model =
+      words.any_of({"model", "models", "module", "net", "network", "weights"}) ||
+      words.all_of({"state", "dict", "params", "parameters"});
+  if (says_model && holds_tensors(node)) return Role::model;
+  return std::nullopt;
+}
+
+std::optional<Role> recognise(const std::string& key, const Node& node) {
+  // The keys of a state dict's tensors say nothing about roles.
+  if (node.is(Kind::tensor) && info(node.tensor().dtype).type_class == DTypeClass::real) return {};
+  const std::optional<Role> built_as = role_by_structure(node);
+  if (built_as && built_as != Role::model) return built_as;
+  const std::optional<Role> named_as = role_by_name(Words(key), node);
+  return built_as && named_as != Role::average ? built_as : named_as;
+}
+
+bool looks_like_weights(const Node& node) {
+  return node.is(Kind::map) && any_edge(node, [](const Node& value) {
+           if (!is_array(value)) return looks_like_weights(value);
+           return info(value.tensor().dtype).type_class == DTypeClass::real;
+         });
+}
+
+// Goes down through wrappers that have only settings beside one container of tensors.
+void locate_weights(Section& section) {
+  section.weights_path = section.path;
+  section.weights = section.node;
+  if (!section.node.is(Kind::map) || section.path.empty()) return;
+  if (any_edge(section.node, is_array)) return;
+  std::vector<Child> holders = children(section.node);
+  std::erase_if(holders, [](const Child& child) {
+    return !is_container(child.node) || !holds_tensors(child.node);
+  });
+  if (holders.size() != 1) return;
+  const Words words(holders[0].name);
+  if (words.say_average() ||
+      words.any_of({"state", "model", "module", "weights", "params", "parameters"})) {
+    section.weights_path = join_path(section.path, holders[0].name);
+    section.weights = holders[0].node;
+  }
+}
+
+// An average kept as a submodule: its keys share a prefix and its shapes are those of other keys.
+std::optional<Section> average_within(const Section& model) {
+  if (!model.weights.is(Kind::map)) return std::nullopt;
+  const auto starts_with = [](const Node& key, std::string_view prefix) {
+    return key.is(Kind::text) && key.as_text().starts_with(prefix);
+  };
+  const Map& entries = model.weights.map();
+  for (const std::string_view prefix : {"ema.", "model_ema.", "ema_model.", "swa_model."}) {
+    Map average;
+    for (const auto& [key, value] : entries) {
+      if (starts_with(key, prefix)) average.set(key.as_text().substr(prefix.size()), value);
+    }
+    if (average.empty()) continue;
+    std::set<Shape> shapes;
+    for (const auto& [key, value] : entries) {
+      if (is_array(value) && !starts_with(key, prefix)) shapes.insert(value.tensor().shape);
+    }
+    const Node node = std::move(average);
+    const auto is_foreign = [&](const Node& value) {
+      return is_array(value) && !shapes.contains(value.tensor().shape);
+    };
+    if (any_edge(node, is_foreign) || !any_edge(node, is_array)) continue;
+    const std::string& path = model.weights_path;
+    return Section{Role::average, path, std::string(prefix), node, path, node};
+  }
+  return std::nullopt;
+}
+
+class Finder {
+ public:
+  std::vector<Section> find(const Checkpoint& checkpoint) && {
+    const Node& root = checkpoint.root;
+    const std::optional<Role> built_as = role_by_structure(root);
+    sections_.push_back({.role = built_as.value_or(Role::other), .node = root});
+    if (!built_as && checkpoint.metadata.find("burn")) {
+      sections_[0].role = holds_tensors(root) ? Role::model : Role::scheduler;
+    } else if (!built_as) {
+      add_parts("", root, 1);
+      if (!has_weights() && has_loose_tensors(root)) sections_[0].role = Role::model;
+    }
+    for (std::size_t i = 0; i < sections_.size(); ++i) {
+      if (!sections_[i].holds_weights() || !sections_[i].key_prefix.empty()) continue;
+      locate_weights(sections_[i]);
+      if (sections_[i].role != Role::model) continue;
+      if (auto average = average_within(sections_[i])) sections_.push_back(std::move(*average));
+    }
+    return std::move(sections_);
+  }
+
+ private:
+  bool has_weights() const {
+    return std::ranges::find(sections_, Role::model, &Section::role) != sections_.end();
+  }
+
+  bool has_loose_tensors(const Node& root) const {
+    if (sections_.size() == 1) return holds_tensors(root);
+    return any_edge(root, is_array) && looks_like_weights(root);
+  }
+
+  // Makes sections of the children of `node`, unless it is one whole, like a nested model.
+  bool add_parts(const std::string& path, const Node& node, int depth) {
+    if (depth > kDeepestSection || !is_container(node)) return false;
+    const std::size_t before = sections_.size();
+    // Lightning's weight averaging moves the raw weights aside and puts the average in their place.
+    const bool swapped = field(node, "current_model_state") && field(node, "averaging_state");
+    bool recognised = field(node, "step") || field(node, "epoch") || field(node, "global_step");
+    recognised = recognised && depth == 1;
+    for (const Child& child : children(node)) {
+      if (child.is_detail) continue;
+      std::optional<Role> role = recognise(child.name, child.node);
+      if (swapped && child.name == "state_dict") role = Role::average;
+      if (swapped && child.name == "averaging_state") role = Role::callback;
+      if (!role && !is_container(child.node)) continue;
+      recognised |= add(join_path(path, child.name), child.node, role, depth);
+    }
+    if (!recognised) sections_.resize(before);
+    return recognised;
+  }
+
+  // Returns whether anything was recognised.
+  bool add(const std::string& path, const Node& node, std::optional<Role> role, int depth) {
+    const std::size_t position = sections_.size();
+    sections_.push_back({.role = role.value_or(Role::other), .path = path, .node = node});
+    if (role == Role::callback && path.ends_with("callbacks")) {
+      add_callbacks(path, node);
+    } else if (role_by_structure(node)) {
+      return true;
+    } else if (add_optimizers(path, node)) {
+      if (role == Role::hyperparameters) sections_[position].role = Role::other;
+      return true;
+    } else if (!role || (role == Role::progress && any_edge(node, role_by_structure))) {
+      if (add_parts(path, node, depth + 1)) return true;
+      if (!role && looks_like_weights(node)) sections_[position].role = Role::model;
+    }
+    return role.has_value();
+  }
+
+  // A list or a map that holds nothing but optimizers.
+  bool add_optimizers(const std::string& path, const Node& node) {
+    const auto is_optimizer = [](const Node& item) { return field(item, "param_groups"); };
+    if (!any_edge(node, is_optimizer)) return false;
+    const std::vector<Child> items = children(node);
+    if (!std::ranges::all_of(items, is_optimizer, &Child::node)) return false;
+    for (const Child& item : items) {
+      sections_.push_back({Role::optimizer, join_path(path, item.name), "", item.node});
+    }
+    return true;
+  }
+
+  void add_callbacks(const std::string& path, const Node& callbacks) {
+    for (const Child& child : children(callbacks)) {
+      if (child.is_detail) continue;
+      const bool averages = recognise(child.name, child.node) == Role::average;
+      sections_.push_back(
+          {averages ? Role::average : Role::callback, join_path(path, child.name), "", child.node});
+    }
+  }
+
+  std::vector<Section> sections_;
+};
+
+}  // namespace
+
+const Node* field(const Node& node, const Node& key) {
+  const Node& holder = node.is(Kind::object) ? node.object().state : node;
+  return holder.is(Kind::map) ? holder.find(key) : nullptr;
+}
+
+bool holds_tensors(const Node& node) {
+  return node.is(Kind::tensor) || any_edge(node, holds_tensors);
+}
+
+std::vector<Section> find_sections(const Checkpoint& checkpoint) {
+  return Finder().find(checkpoint);
+}
+
+}  // namespace ckpt::examine
