@@ -1,0 +1,1 @@
+core_sources += files('cast.cpp', 'kernels.cpp', 'widen.cpp')
