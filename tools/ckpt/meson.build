@@ -6,6 +6,7 @@ cli_sources = files(
   'inspect.cpp',
   'main.cpp',
   'pin.cpp',
+  'progress.cpp',
   'recover.cpp',
   'terminal.cpp',
   'verify.cpp',
