@@ -46,6 +46,9 @@ struct KeyMatch {
 KeyMatch match_keys(std::span<const std::string> wanted, std::span<const std::string> stored,
                     const MatchOptions& options = {}, std::span<const void* const> ties = {});
 
+// The keys without their wrappers.
+std::vector<std::string> unwrapped(std::span<const std::string> keys);
+
 // The change of prefix that would make the most stored keys equal to wanted ones, if any helps.
 std::optional<Rename> suggest_prefix(std::span<const std::string> wanted,
                                      std::span<const std::string> stored);

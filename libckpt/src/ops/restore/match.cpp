@@ -232,9 +232,11 @@ KeyMatch match_keys(Keys wanted, Keys stored, const MatchOptions& options,
   return best;
 }
 
+std::vector<std::string> unwrapped(Keys keys) { return unwrap_all(keys, stack_depth(keys)); }
+
 std::optional<Rename> suggest_prefix(Keys wanted, Keys stored) {
-  const std::vector<std::string> wanted_names = unwrap_all(wanted, stack_depth(wanted));
-  const std::vector<std::string> stored_names = unwrap_all(stored, stack_depth(stored));
+  const std::vector<std::string> wanted_names = unwrapped(wanted);
+  const std::vector<std::string> stored_names = unwrapped(stored);
   const auto stored_prefixes = prefixes_by_suffix(stored_names);
 
   // Each wanted key votes for the prefixes around the longest suffix that it shares.
