@@ -1,1 +1,1 @@
-core_sources += files('safetensors.cpp')
+core_sources += files('envelope.cpp', 'file.cpp', 'flatten.cpp', 'unflatten.cpp')
