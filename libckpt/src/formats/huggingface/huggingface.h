@@ -5,6 +5,8 @@
 
 namespace ckpt::formats::huggingface {
 
+inline constexpr std::string_view kIndexSuffix = ".index.json";
+
 // A shard index (*.index.json), which stands for all its shards. Nothing for other content.
 std::optional<Checkpoint> open(const Input& input, const OpenOptions& options);
 

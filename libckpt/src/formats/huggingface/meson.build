@@ -1,1 +1,1 @@
-core_sources += files('huggingface.cpp')
+core_sources += files('directory.cpp', 'index.cpp', 'parts.cpp', 'shard_writer.cpp')

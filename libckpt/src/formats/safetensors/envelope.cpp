@@ -97,7 +97,8 @@ std::uint64_t fingerprint(std::span<const Map::Entry* const> tensors) {
   std::string description;
   for (const Map::Entry* entry : tensors) {
     const Tensor& tensor = entry->value.tensor();
-    for (const std::string_view text : {std::string_view(entry->key.as_text()), name(tensor.dtype)}) {
+    for (const std::string_view text :
+         {std::string_view(entry->key.as_text()), name(tensor.dtype)}) {
       append_value<std::uint64_t>(description, text.size());
       description += text;
     }

@@ -73,10 +73,11 @@ class Namer {
   static Tensor as_bytes(const Tensor& tensor, const std::string& path) {
     if (path.find('/') != path.npos) return {DType::uint8, {tensor.byte_size()}, tensor.source};
     const bool is_complex = info(tensor.dtype).type_class == DTypeClass::complex;
-    throw Error(ErrorKind::unsupported,
-                fmt::format("safetensors cannot hold {}; {}leave it out with --exclude, or use "
-                            "--to ckz",
-                            name(tensor.dtype), is_complex ? "cast it with --dtype complex64, " : ""))
+    throw Error(
+        ErrorKind::unsupported,
+        fmt::format("safetensors cannot hold {}; {}leave it out with --exclude, or use "
+                    "--to ckz",
+                    name(tensor.dtype), is_complex ? "cast it with --dtype complex64, " : ""))
         .at_path(path);
   }
 };

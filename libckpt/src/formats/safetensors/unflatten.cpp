@@ -120,6 +120,7 @@ class Rebuilder {
 
 std::optional<Checkpoint> open_envelope(const Contents& contents, const OpenOptions& options) {
   const Node* text = contents.metadata.find(kEnvelopeKey);
+  if (!text && contents.untouched) fail(ErrorKind::corrupt, "its header has lost {}", kEnvelopeKey);
   if (!text) return std::nullopt;
   try {
     Envelope envelope = envelope_from(text->as_text());

@@ -1,1 +1,1 @@
-core_sources += files('select.cpp')
+core_sources += files('convert.cpp', 'edit.cpp', 'plan.cpp', 'rename.cpp', 'select.cpp', 'weights.cpp')
