@@ -1,1 +1,1 @@
-core_sources += files('numpy.cpp')
+core_sources += files('descr.cpp', 'literal.cpp', 'npy.cpp', 'npz.cpp', 'pickled.cpp')

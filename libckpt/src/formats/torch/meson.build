@@ -1,1 +1,10 @@
-core_sources += files('torch.cpp')
+core_sources += files(
+  'archive.cpp',
+  'dialect.cpp',
+  'legacy.cpp',
+  'modules.cpp',
+  'names.cpp',
+  'script.cpp',
+  'torch.cpp',
+  'write.cpp',
+)

@@ -1,0 +1,1 @@
+core_sources += files('archive.cpp', 'deflated.cpp', 'stored.cpp', 'writer.cpp')
