@@ -95,6 +95,9 @@ Checkpoint edit(Checkpoint checkpoint, const Edits& edits) {
 
   Subtree tree = select(
       edits.weights ? ops::extract_weights(*anatomy, *edits.weights) : checkpoint.root, selection);
+  if (!selection.empty() && tree.node.is(Kind::map) && tree.node.map().empty()) {
+    fail(ErrorKind::mismatch, "nothing is left after --select and --exclude");
+  }
   if (edits.dtype) {
     tree.node =
         cast_tensors(tree, *edits.dtype, [&](const std::string& path, const Tensor& tensor) {
