@@ -1,0 +1,29 @@
+#include "codec/scratch.h"
+
+namespace ckpt::codec {
+namespace {
+
+constexpr std::size_t kSegmentSize = 8 * kBlockSize;
+constexpr std::size_t kCacheLine = 64;
+
+struct Stack {
+  std::vector<Buffer> segments;
+  std::size_t top = 0;  // Counts through all segments.
+};
+
+thread_local Stack stack;
+
+}  // namespace
+
+Scratch::Scratch(std::size_t size) : size_(size), previous_top_(stack.top) {
+  const std::size_t needed = ceil_div(size + kSlack, kCacheLine) * kCacheLine;
+  std::size_t start = stack.top;
+  if (start % kSegmentSize + needed > kSegmentSize) start += kSegmentSize - start % kSegmentSize;
+  if (start / kSegmentSize == stack.segments.size()) stack.segments.emplace_back(kSegmentSize);
+  data_ = mutable_byte_pointer(stack.segments[start / kSegmentSize].bytes()) + start % kSegmentSize;
+  stack.top = start + needed;
+}
+
+Scratch::~Scratch() { stack.top = previous_top_; }
+
+}  // namespace ckpt::codec
