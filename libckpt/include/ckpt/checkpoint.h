@@ -68,6 +68,8 @@ struct OpenOptions {
   bool thorough = false;
   // A promise to read no byte of a tensor twice. A ckz pipe is then consumed as it arrives.
   bool single_pass = false;
+  // Most tensors will be read, so gzip and JSON are unpacked while opening, which saves a pass.
+  bool reads_tensors = false;
   // Where sequential input is spooled if it must be; by default, the temporary directory.
   std::filesystem::path spool_directory{};
 };

@@ -39,8 +39,9 @@ class Writer {
   std::unique_ptr<State> state_;
 };
 
-// Reads a ckz front to back in bounded memory, checking every byte. Use it from one thread at a
-// time.
+// Reads a ckz front to back in bounded memory, checking every byte that it gives. A pipe is
+// consumed as it arrives, unless its tensors are predicted from each other: then it is spooled
+// first. Use it from one thread at a time.
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path);
@@ -53,9 +54,14 @@ class Reader {
   // The tree so far; whole once next() has returned nothing.
   const Node& root() const;
 
-  // The next tensor in the order of storage, a tied one under each of its paths. Its bytes can be
-  // read, once, until the next call. Returns nothing only after checking the end of the file.
-  std::optional<NamedTensor> next();
+  struct Item : NamedTensor {
+    // The earlier path that it is tied to, if any. Its bytes came with that one.
+    std::optional<std::string> tied_to{};
+  };
+
+  // The next tensor in the order of storage. Its bytes can be read, once, until the next call.
+  // Returns nothing only after checking the end of the file.
+  std::optional<Item> next();
 
  private:
   class State;

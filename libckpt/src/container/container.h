@@ -14,7 +14,7 @@ bool has_magic(std::string_view head);
 bool has_ending(const Source& file);
 
 // `path` leads to the file's base; it is empty if the bytes are not a file in a directory.
-Checkpoint open(SourcePtr file, const std::string& name, const std::filesystem::path& path,
+Checkpoint open(const SourcePtr& file, const std::string& name, const std::filesystem::path& path,
                 const OpenOptions& options);
 
 // Whether the whole tree comes first and no chunk refers to another.

@@ -1,1 +1,17 @@
-core_sources += files('container.cpp', 'message_pack.cpp', 'node_table.cpp')
+core_sources += files(
+  'archive.cpp',
+  'base.cpp',
+  'chunk.cpp',
+  'content_hash.cpp',
+  'encoder.cpp',
+  'index.cpp',
+  'message_pack.cpp',
+  'node_table.cpp',
+  'reader.cpp',
+  'records.cpp',
+  'references.cpp',
+  'salvage.cpp',
+  'sequence.cpp',
+  'standing.cpp',
+  'writer.cpp',
+)

@@ -31,6 +31,7 @@ class TableEncoder {
   explicit TableEncoder(const BlobNumbering& number_of) : number_of_(number_of) {}
 
   std::string encode(const Node& root) {
+    require_within_limits(root);
     collect(root, 0);
     out_.array(rows_.size() + 1);
     pack_cell(root);

@@ -3,6 +3,7 @@
 #include <ckpt/error.h>
 #include <fmt/core.h>
 
+#include <optional>
 #include <utility>
 
 namespace ckpt {
@@ -20,6 +21,18 @@ decltype(auto) naming_file(std::string_view file, Action&& action) {
   } catch (const Error& error) {
     throw error.in_file(file);
   }
+}
+
+// Returns the damage that `action` runs into.
+template <class Action>
+std::optional<Error> damage_in(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::corrupt) throw;
+    return error;
+  }
+  return std::nullopt;
 }
 
 // Runs `action` on nodes that came from a file, where a missing key or a wrong kind is damage.

@@ -24,31 +24,37 @@ std::uint64_t text_size(const Node& node) {
 
 class Sealer {
  public:
-  explicit Sealer(std::size_t expected) { seen_.reserve(expected); }
-
   bool reached(const Node& node) const { return seen_.contains(node.identity()); }
 
-  Extent visit(Node& node, std::size_t depth) {
+  // Only a graph that may be changed may have cycles.
+  template <class NodeType>
+  Extent visit(NodeType& node, std::size_t depth) {
     ++edges_;
     if (node.is_scalar() || node.is(Kind::cycle)) return {.path_bytes = text_size(node)};
+    if (node.is(Kind::tensor) && node.tensor().attributes.is(Kind::null)) return {};
     require_depth(depth);
     const auto [entry, is_new] = seen_.try_emplace(node.identity());
     std::optional<Extent>& known = entry->second;
     if (is_new) {
       known = measure(node, depth);
     } else if (!known) {
-      node = Node::cycle(node);
-      return {};
+      if constexpr (std::is_const_v<NodeType>) {
+        fail(ErrorKind::mismatch, "a node contains itself; refer back to it with Node::cycle");
+      } else {
+        node = Node::cycle(node);
+        return {};
+      }
     }
     require_depth(depth + known->height);
     return *known;
   }
 
  private:
-  Extent measure(Node& node, std::size_t depth) {
+  template <class NodeType>
+  Extent measure(NodeType& node, std::size_t depth) {
     Extent extent;
     std::uint64_t key_size = 0;
-    for_each_edge(node, [&](Node& edge) {
+    for_each_edge(node, [&](NodeType& edge) {
       const Extent below = visit(edge, depth + 1);
       extent.paths += below.paths;
       extent.path_bytes += below.path_bytes + below.paths * (key_size + 1);
@@ -85,6 +91,8 @@ void require_depth(std::size_t depth) {
   }
 }
 
+void require_within_limits(const Node& root) { Sealer().visit(root, 0); }
+
 Graph::~Graph() {
   for (Node& node : nodes_) take_apart(node);
 }
@@ -97,7 +105,7 @@ Node Graph::add(Node node) {
 }
 
 Node Graph::seal(Node root) {
-  Sealer sealer(nodes_.size());
+  Sealer sealer;
   sealer.visit(root, 0);
   std::erase_if(nodes_, [&](const Node& node) { return sealer.reached(node); });
   return root;

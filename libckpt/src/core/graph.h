@@ -34,6 +34,9 @@ void for_each_edge(NodeType& node, const Visit& visit) {
 // Throws `limit` if `depth` is past the limit on nesting.
 void require_depth(std::size_t depth);
 
+// Throws what Graph::seal() would, so that nothing is written that could not be read.
+void require_within_limits(const Node& root);
+
 // Holds the containers of a graph while a parser links them in any way, cycles included. Whatever
 // seal() does not return is taken apart, so that bad input neither leaks nor overflows the stack.
 class Graph {

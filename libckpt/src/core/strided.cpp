@@ -18,6 +18,8 @@ constexpr std::uint64_t kSkippableGap = 4096;
 constexpr std::uint64_t kStagingBytes = 512 << 10;
 // A few rows of a transposed matrix touch all of its storage, so many rows are gathered at once.
 constexpr std::uint64_t kBandBytes = 16 << 20;
+// A read this small is a look at a few values, and not worth a band.
+constexpr std::size_t kPeekBytes = 512;
 constexpr std::size_t kCachedBands = 2;
 constexpr std::uint64_t kTile = 16;
 
@@ -165,7 +167,7 @@ class View final : public Source {
 
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
-    if (!banded_ || out.size() >= std::min(kBandBytes, size())) {
+    if (!banded_ || out.size() <= kPeekBytes || out.size() >= std::min(kBandBytes, size())) {
       gather(start_, box_, offset, out);
       return;
     }

@@ -31,7 +31,8 @@ Checkpoint open(std::unique_ptr<InputStream> stream, const OpenOptions& options)
   const std::string name = stream->name();
   std::string head(container::kFileHeaderSize, '\0');
   head.resize(io::read_fully(*stream, mutable_bytes_of(head)));
-  const bool in_order = options.single_pass && container::can_open_in_order(head);
+  const bool in_order =
+      options.single_pass && naming_file(name, [&] { return container::can_open_in_order(head); });
   stream = io::rejoin(std::move(head), std::move(stream));
   if (!in_order) return open(io::spool(*stream, options.spool_directory), name, options);
   return naming_file(name, [&] { return container::open_in_order(std::move(stream), options); });

@@ -90,6 +90,16 @@ Path read_link(const Path& link) {
   return target;
 }
 
+Path follow_links(Path path) {
+  constexpr int kLongestChain = 40;  // As in the kernel.
+  for (int followed = 0; followed < kLongestChain; ++followed) {
+    const std::optional<Status> found = link_status_of(path);
+    if (!found || found->type != Status::Type::link) break;
+    path = path.parent_path() / read_link(path);
+  }
+  return path;
+}
+
 void replace_link(const Path& link, const Path& target) {
   Temporary temporary(link);
   temporary.create([&] {

@@ -27,6 +27,8 @@ bool remove_tree(const Path& path);
 void rename(const Path& from, const Path& to, bool replace);
 
 Path read_link(const Path& link);
+// Where `path` leads if it is a link, and otherwise `path`.
+Path follow_links(Path path);
 // Atomic, but durable only after sync_directory().
 void replace_link(const Path& link, const Path& target);
 

@@ -1,0 +1,95 @@
+#include <ckpt/writer.h>
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "container/archive.h"
+#include "container/sequence.h"
+#include "core/fail.h"
+#include "io/input.h"
+
+namespace ckpt {
+
+using namespace container;
+
+class Reader::State {
+ public:
+  // `path` is empty for a mere stream.
+  State(std::unique_ptr<InputStream> input, const io::Path& path) {
+    const std::string name = input->name();
+    std::string head(kFileHeaderSize, '\0');
+    head.resize(io::read_fully(*input, mutable_bytes_of(head)));
+    const Features features = naming_file(name, [&] { return parse_file_header(head); });
+    input = io::rejoin(std::move(head), std::move(input));
+    if (!features.references && !features.base) {
+      sequence_ = std::make_shared<Sequence>(std::move(input), io::Path());
+      checkpoint_ = {.root = tree_.root(), .metadata = sequence_->metadata()};
+      return;
+    }
+    const std::optional<io::Status> status = path.empty() ? std::nullopt : io::status_of(path);
+    const bool seekable = status && status->type == io::Status::Type::file;
+    const SourcePtr file = seekable ? io::file_source(io::File::open(path)) : io::spool(*input, {});
+    checkpoint_ = naming_file(name, [&] {
+      return container::open(file, name, seekable ? path : io::Path(), {.thorough = true});
+    });
+    enqueue({{}, checkpoint_.root});
+  }
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+
+  std::optional<Item> next() {
+    while (queue_.empty()) {
+      const std::optional<Fragment> fragment =
+          sequence_ ? sequence_->next_fragment(tree_) : std::nullopt;
+      if (!fragment) {
+        if (checkpoint_.audit) checkpoint_.audit();
+        return std::nullopt;
+      }
+      checkpoint_.root = tree_.root();
+      enqueue(*fragment);
+    }
+    Item item{std::move(queue_.front())};
+    queue_.pop_front();
+    if (const SourcePtr& source = item.tensor().source) {
+      const auto [first, is_first] = first_paths_.try_emplace(source.get(), item.path);
+      if (!is_first) item.tied_to = first->second;
+      if (sequence_) sequence_->forget_before(Sequence::number_of(*source));
+    }
+    return item;
+  }
+
+ private:
+  void enqueue(const Fragment& fragment) {
+    std::vector<NamedTensor> found = tensors(fragment.value);
+    if (sequence_) {
+      std::ranges::stable_sort(found, {}, [](const NamedTensor& named) {
+        return named.tensor().source ? Sequence::number_of(*named.tensor().source) : 0;
+      });
+    }
+    const std::string prefix = fragment.path();
+    for (const auto& [path, node] : found) queue_.push_back({join_path(prefix, path), node});
+  }
+
+  std::shared_ptr<Sequence> sequence_;  // Null where references call for random access.
+  TreeBuilder tree_;
+  Checkpoint checkpoint_;
+  std::deque<NamedTensor> queue_;
+  std::unordered_map<const Source*, std::string> first_paths_;
+};
+
+Reader::Reader(const std::filesystem::path& path)
+    : state_(std::make_unique<State>(open_stream(path), path == "-" ? io::Path() : path)) {}
+
+Reader::Reader(std::unique_ptr<InputStream> input)
+    : state_(std::make_unique<State>(std::move(input), io::Path())) {}
+
+Reader::Reader(Reader&&) noexcept = default;
+Reader& Reader::operator=(Reader&&) noexcept = default;
+Reader::~Reader() = default;
+
+const Map& Reader::metadata() const { return state_->checkpoint().metadata; }
+const Node& Reader::root() const { return state_->checkpoint().root; }
+std::optional<Reader::Item> Reader::next() { return state_->next(); }
+
+}  // namespace ckpt
