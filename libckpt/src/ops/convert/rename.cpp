@@ -60,6 +60,7 @@ class Renamer {
     Map renamed;
     renamed.type = versions.type;
     for (const auto& [key, value] : versions) {
+      if (!key.is(Kind::text)) return versions;
       const std::string& module = key.as_text();
       std::string name = new_name_(module.empty() ? module : module + '.', at_root);
       if (name.ends_with('.')) name.pop_back();

@@ -7,38 +7,20 @@
 namespace ckpt::ops {
 namespace {
 
-const Node* attribute(const Node& node, const Node& key) {
-  return (node.is(Kind::object) ? node.object().state : node).find(key);
-}
-
+// A pickled module opens as a map of its weights whose type is the module itself.
 bool is_module(const Node& node) {
-  return attribute(node, "_parameters") && attribute(node, "_buffers") &&
-         attribute(node, "_modules");
+  if (!node.is(Kind::map) || !node.map().type.is(Kind::object)) return false;
+  return node.map().type.object().state.find("_modules") != nullptr;
 }
 
-// Pickle's protocol 2 spells a set as a call on a list.
-bool lists(const Node& names, const Node& name) {
-  if (names.is(Kind::object)) return lists(names.object().arguments, name);
-  return names == name || (names.has_items() && std::ranges::any_of(names.items(), [&](auto& item) {
-                             return lists(item, name);
-                           }));
-}
-
-// What a pickled module's state_dict() would give.
-void add_state(const Node& module, const std::string& prefix, Map& state) {
-  if (!is_module(module)) return;
-  const Node* transient = attribute(module, "_non_persistent_buffers_set");
-  for (const char* group : {"_parameters", "_buffers"}) {
-    for (const auto& [key, value] : attribute(module, group)->map()) {
-      if (!value.is(Kind::tensor) || (transient && lists(*transient, key))) continue;
-      Tensor detached = value.tensor();
-      if (!detached.attributes.find("quantization")) detached.attributes = Node();
-      state.set(prefix + key.as_text(), std::move(detached));
-    }
-  }
-  for (const auto& [key, child] : attribute(module, "_modules")->map()) {
-    add_state(child, prefix + key.as_text() + '.', state);
-  }
+// What its state_dict() would give: tensors, and no longer Parameters.
+Node state_dict_of(Map module) {
+  module.type = Node();
+  return replace_tensors(std::move(module), [](const Node& node) -> Node {
+    const Tensor& tensor = node.tensor();
+    if (!tensor.attributes.find("parameter")) return node;
+    return Tensor{tensor.dtype, tensor.shape, tensor.source};
+  });
 }
 
 bool is_beneath(const Section& inner, const Section& outer) {
@@ -83,11 +65,7 @@ Node without_other_sections(const Anatomy& anatomy, const Section& section) {
 
 Node extract_weights(const Anatomy& anatomy, Weights which) {
   Node weights = without_other_sections(anatomy, only_section(anatomy, which));
-  if (is_module(weights)) {
-    Map state;
-    add_state(weights, "", state);
-    weights = std::move(state);
-  }
+  if (is_module(weights)) weights = state_dict_of(weights.map());
   // torch.optim.swa_utils.AveragedModel keeps its count beside the model, which it calls "module".
   if (!weights.find("n_averaged")) return weights;
   weights = prune(weights, {.exclude = {"n_averaged"}});
