@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "container/node_table.h"
 #include "core/fail.h"
 #include "formats/torch/dialect.h"
+#include "formats/torch/extras.h"
 #include "formats/torch/modules.h"
-#include "formats/torch/names.h"
 #include "formats/torch/script.h"
 
 namespace ckpt::formats::torch {
@@ -100,9 +99,8 @@ std::optional<Checkpoint> read_archive(const zip::ArchivePtr& archive) {
     checkpoint.root = flatten_script(checkpoint.root, records.unpickle("constants"));
     checkpoint.format = Format::torchscript;
   }
-  if (const zip::Entry* entry = records.find(kMetadataRecord)) {
-    const Node metadata = container::decode_tree(archive->read(*entry));
-    checkpoint.metadata = expecting_structure("its metadata", [&] { return metadata.map(); });
+  if (const zip::Entry* entry = records.find(kExtrasRecord)) {
+    apply_extras(archive->read(*entry), checkpoint);
   }
   std::vector<const zip::Entry*> others = records.all_but_storages();
   confirm_names(*archive, others);

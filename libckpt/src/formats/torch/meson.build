@@ -1,6 +1,7 @@
 core_sources += files(
   'archive.cpp',
   'dialect.cpp',
+  'extras.cpp',
   'legacy.cpp',
   'modules.cpp',
   'names.cpp',

@@ -7,9 +7,6 @@
 
 namespace ckpt::formats::torch {
 
-// The record in which our files carry Checkpoint::metadata.
-inline constexpr std::string_view kMetadataRecord = "libckpt/metadata";
-
 // From a reference such as torch.float32.
 DType dtype_of(const Node& reference);
 

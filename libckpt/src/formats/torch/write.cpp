@@ -1,8 +1,8 @@
 // Writes torch.save's zip format. Each source becomes one storage, so ties are kept.
-#include "container/node_table.h"
 #include "core/fail.h"
 #include "formats/numpy/pickled.h"
 #include "formats/storage/view.h"
+#include "formats/torch/extras.h"
 #include "formats/torch/modules.h"
 #include "formats/torch/names.h"
 #include "formats/torch/torch.h"
@@ -164,15 +164,16 @@ class TensorSaver {
 
 void write(const Checkpoint& checkpoint, OutputStream& output, const SaveOptions& options) {
   TensorSaver saver;
-  const auto save = [&](Pickler& pickler, const Tensor& tensor) { saver.save(pickler, tensor); };
+  bool has_extras = !checkpoint.metadata.empty();
+  const auto save = [&](Pickler& pickler, const Tensor& tensor) {
+    has_extras = has_extras || has_foreign_attributes(tensor);
+    saver.save(pickler, tensor);
+  };
   std::vector<zip::Member> head{
       {record_name("data.pkl"), Pickler::dump(restore_modules(checkpoint.root), save)},
       {record_name("byteorder"), {own("little")}},
       {record_name("version"), {own("3\n")}}};
-  if (!checkpoint.metadata.empty()) {
-    head.push_back(
-        {record_name(kMetadataRecord), {own(container::encode_tree(checkpoint.metadata))}});
-  }
+  if (has_extras) head.push_back({record_name(kExtrasRecord), {own(encode_extras(checkpoint))}});
   std::vector<zip::Member> members = saver.take_storages();
   members.insert(members.begin(), head.begin(), head.end());
   zip::write(members, output, options.work);
