@@ -52,7 +52,6 @@ class Live : public Source {
   std::shared_ptr<const void> owner_;
   std::uint64_t size_;
   bool dense_;
-  SourcePtr gathered_;
 };
 
 // A live tensor over row-major host memory.

@@ -1,1 +1,13 @@
-core_sources += files('match.cpp')
+core_sources += files(
+  'identity.cpp',
+  'live.cpp',
+  'match.cpp',
+  'memory.cpp',
+  'plan.cpp',
+  'plan_optimizer.cpp',
+  'plan_tree.cpp',
+  'restoration.cpp',
+  'stateful.cpp',
+  'survey.cpp',
+  'transfer.cpp',
+)

@@ -1,0 +1,257 @@
+// Walks a live tree beside a stored one, for every form of part but an optimizer.
+#include <ckpt/walk.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.h"
+#include "core/graph.h"
+#include "ops/restore/plan.h"
+
+namespace ckpt::restore {
+namespace {
+
+using Form = Stateful::Form;
+
+// How deep to look for the weights that the caller should have selected.
+constexpr std::size_t kSearchDepth = 3;
+
+struct Position {
+  std::string live_path, stored_path;
+  bool free = false;
+  std::size_t depth = 0;
+};
+
+std::string step_name(const Node& key) {
+  return escape_key(key.is(Kind::text) ? key.as_text() : repr(key));
+}
+
+Position beneath(const Position& at, const Node& live_key, const Node& stored_key) {
+  // What a module returns from get_extra_state() is its own affair.
+  const bool extra = live_key.is(Kind::text) && live_key.as_text().ends_with("_extra_state");
+  return {join_path(at.live_path, step_name(live_key)),
+          join_path(at.stored_path, step_name(stored_key)), at.free || extra, at.depth + 1};
+}
+
+bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
+
+// In a free form, scalars and empty tensors are values or placeholders that may come and go.
+bool is_required(const Node& tensor, const Position& at) {
+  return !at.free || (live_of(tensor) && !tensor.tensor().shape.empty() &&
+                      tensor.tensor().element_count() != 0);
+}
+
+void find_fitting_maps(const Node& stored, const std::string& path,
+                       std::span<const std::string> keys, std::size_t depth,
+                       std::vector<std::string>& found) {
+  for (const Child& child : children(stored)) {
+    if (!child.node.is(Kind::map) || child.is_detail) continue;
+    const std::string child_path = join_path(path, child.name);
+    const auto stored_keys = text_keys(child.node.map());
+    if (stored_keys && std::ranges::any_of(child.node.map(), is_tensor) &&
+        match_keys(keys, *stored_keys, {.by_suffix = true}).unexpected.size() <
+            stored_keys->size()) {
+      found.push_back(fmt::format("'{}'", child_path));
+    } else if (depth > 1) {
+      find_fitting_maps(child.node, child_path, keys, depth - 1, found);
+    }
+  }
+}
+
+class TreePlanner {
+ public:
+  TreePlanner(Plan& plan, const LivePart& part) : plan_(plan), part_(part) {
+    for (const LivePart& other : plan.survey.parts) {
+      if (&other != &part) taken_.insert(other.part.name);
+    }
+  }
+
+  Node run(const Node& stored) {
+    const std::string& name = part_.part.name;
+    Node state = merge(part_.state, stored, {name, name, part_.form == Form::free});
+    if (tensors_lacking_ > 0 && tensors_paired_ == 0) fail_unmatched();
+    return state;
+  }
+
+ private:
+  using Pairing = std::vector<const Map::Entry*>;
+
+  [[noreturn]] void fail_unmatched() const {
+    fail(ErrorKind::mismatch, "nothing stored matches the target{}", remedy_);
+  }
+
+  Node merge(const Node& live, const Node& stored, const Position& at) {
+    require_depth(at.depth);
+    if (live.is(Kind::tensor) && stored.is(Kind::tensor)) return merge_tensors(live, stored, at);
+    if (live.is(Kind::map) && stored.is(Kind::map)) return merge_maps(live.map(), stored, at);
+    if (live.has_items() && stored.has_items()) return merge_items(live, stored, at);
+    // Objects, such as sparse tensors, are replaced whole.
+    if (live.is(Kind::object) && stored.is(Kind::object)) return plan_.adopt(stored, at.live_path);
+    const bool lacking = note_lacking(live, at);
+    if (at.free) return lacking ? live : plan_.adopt(stored, at.live_path);
+    const bool unexpected = note_unexpected(stored, at);
+    return lacking || unexpected ? live : stored;
+  }
+
+  Node merge_tensors(const Node& live, const Node& stored, const Position& at) {
+    ++tensors_paired_;
+    if (live.tensor().shape != stored.tensor().shape) {
+      if (!is_required(live, at)) return plan_.adopt(stored, at.live_path);
+      plan_.misshaped(live.tensor().shape, stored.tensor().shape, at.live_path);
+      return live;
+    }
+    if (at.stored_path != at.live_path)
+      plan_.report.renamed.push_back({at.stored_path, at.live_path});
+    // A scalar may well be a constant that others share, such as an initial infinity.
+    if (!live_of(live) || !is_required(live, at)) return plan_.adopt(stored, at.live_path);
+    plan_.fill(live, stored, at.live_path);
+    return live;
+  }
+
+  Node merge_items(const Node& live, const Node& stored, const Position& at) {
+    const std::vector<Node>& ours = live.items();
+    const std::vector<Node>& theirs = stored.items();
+    std::vector<Node> items;
+    for (std::size_t i = 0; i < std::max(ours.size(), theirs.size()); ++i) {
+      const Position next = beneath(at, i, i);
+      if (taken_.contains(next.live_path)) {
+        items.push_back(i < ours.size() ? ours[i] : Node());
+      } else if (i >= theirs.size()) {
+        if (note_lacking(ours[i], next)) items.push_back(ours[i]);
+      } else if (i < ours.size()) {
+        items.push_back(merge(ours[i], theirs[i], next));
+      } else if (at.free || !note_unexpected(theirs[i], next)) {
+        items.push_back(plan_.adopt(theirs[i], next.live_path));
+      }
+    }
+    if (stored.is(Kind::set)) return Node::set(std::move(items));
+    return stored.is(Kind::tuple) ? Node::tuple(std::move(items)) : Node::list(std::move(items));
+  }
+
+  // The result has the stored order, and then the live entries that stay as they are.
+  Node merge_maps(const Map& live, const Node& stored, const Position& at) {
+    const Pairing pairing = pair_entries(live, stored.map(), at);
+    std::unordered_multimap<const Map::Entry*, const Map::Entry*> takers;
+    for (std::size_t i = 0; i < pairing.size(); ++i) {
+      if (pairing[i]) takers.emplace(pairing[i], &live.begin()[i]);
+    }
+    if (takers.empty() && !live.empty()) note_unmatched(live, stored, at);
+
+    Map merged;
+    merged.type = at.free ? stored.map().type : live.type;
+    for (const Map::Entry& entry : stored.map()) {
+      const auto [first, last] = takers.equal_range(&entry);
+      if (first == last) add_extra(entry, at, merged);
+      for (auto taker = first; taker != last; ++taker) {
+        const auto& [key, value] = *taker->second;
+        const Position next = beneath(at, key, entry.key);
+        merged.set(key, taken_.contains(next.live_path) ? value : merge(value, entry.value, next));
+      }
+    }
+    for (std::size_t i = 0; i < pairing.size(); ++i) {
+      if (pairing[i]) continue;
+      const auto& [key, value] = live.begin()[i];
+      const Position next = beneath(at, key, key);
+      const bool taken = taken_.contains(next.live_path);
+      const bool lacking = !taken && note_lacking(value, next);
+      if (!taken && !lacking && !at.free) plan_.lacks(value, next.live_path);
+      if (lacking || !at.free) merged.set(key, value);
+    }
+    return merged;
+  }
+
+  void add_extra(const Map::Entry& entry, const Position& at, Map& merged) {
+    const Position next = beneath(at, entry.key, entry.key);
+    if (!at.free && (note_unexpected(entry.value, next) || part_.form == Form::weights)) return;
+    if (!at.free && !tensors(entry.value).empty()) return;
+    merged.set(entry.key, plan_.adopt(entry.value, next.live_path));
+  }
+
+  // For each live entry, its stored one or null.
+  Pairing pair_entries(const Map& live, const Map& stored, const Position& at) const {
+    const bool is_state_dict =
+        (at.depth == 0 && part_.form == Form::weights) || std::ranges::all_of(live, is_tensor);
+    const auto live_keys = is_state_dict ? text_keys(live) : std::nullopt;
+    const auto stored_keys = live_keys ? text_keys(stored) : std::nullopt;
+    Pairing pairing;
+    pairing.reserve(live.size());
+    if (!stored_keys) {
+      std::unordered_map<const Node*, const Map::Entry*> entries;
+      for (const Map::Entry& entry : stored) entries.emplace(&entry.value, &entry);
+      for (const auto& [key, value] : live) pairing.push_back(entries[stored.find(key)]);
+      return pairing;
+    }
+    ByTensor<const void*> first_nodes;
+    std::vector<const void*> ties;
+    for (const auto& [key, value] : live) {
+      const bool tensor = value.is(Kind::tensor);
+      ties.push_back(tensor ? first_nodes.emplace(value, value.identity()).first->second : nullptr);
+    }
+    const MatchOptions options{plan_.by_suffix && !at.free, plan_.options.rename};
+    const KeyMatch match = match_keys(*live_keys, *stored_keys, options, ties);
+    Plan::require_clear(match);
+    for (const auto& position : match.stored_of) {
+      pairing.push_back(position ? &stored.begin()[*position] : nullptr);
+    }
+    return pairing;
+  }
+
+  void note_unmatched(const Map& live, const Node& stored, const Position& at) {
+    const auto live_keys = text_keys(live);
+    const auto stored_keys = text_keys(stored.map());
+    if (remedy_.empty() && live_keys && stored_keys) {
+      std::vector<std::string> paths;
+      find_fitting_maps(stored, join_path(plan_.options.select, at.stored_path), *live_keys,
+                        kSearchDepth, paths);
+      remedy_ = fmt::format(
+          ": it wants {}, and the checkpoint has {}{}", some_of(*live_keys),
+          stored_keys->empty() ? "nothing" : some_of(*stored_keys),
+          paths.empty() ? prefix_remedy(*live_keys, *stored_keys) : "; `select` " + some_of(paths));
+    }
+    if (at.depth == 0) fail_unmatched();
+  }
+
+  // Both say whether there is any such tensor.
+  bool note_lacking(const Node& live, const Position& at) {
+    const std::size_t before = tensors_lacking_;
+    for_each_tensor(live, at.live_path, [&](const Node& tensor, std::string path) {
+      if (!is_required(tensor, at)) return;
+      plan_.lacks(tensor, std::move(path));
+      ++tensors_lacking_;
+    });
+    return tensors_lacking_ > before;
+  }
+
+  bool note_unexpected(const Node& stored, const Position& at) {
+    std::vector<std::string>& unexpected = plan_.report.unexpected;
+    const std::size_t before = unexpected.size();
+    for_each_tensor(stored, at.stored_path,
+                    [&](const Node&, std::string path) { unexpected.push_back(std::move(path)); });
+    return unexpected.size() > before;
+  }
+
+  // Leaves out what other parts take.
+  void for_each_tensor(const Node& root, const std::string& root_path,
+                       const std::function<void(const Node&, std::string)>& visit) const {
+    walk(root, [&](const std::string& relative, const Node& node) {
+      std::string path = join_path(root_path, relative);
+      if (taken_.contains(path)) return false;
+      if (node.is(Kind::tensor)) visit(node, std::move(path));
+      return !node.is(Kind::tensor);
+    });
+  }
+
+  Plan& plan_;
+  const LivePart& part_;
+  std::set<std::string> taken_;
+  std::size_t tensors_paired_ = 0, tensors_lacking_ = 0;
+  std::string remedy_;
+};
+
+}  // namespace
+
+Node plan_tree(Plan& plan, const LivePart& part, const Node& stored) {
+  return TreePlanner(plan, part).run(stored);
+}
+
+}  // namespace ckpt::restore
