@@ -82,12 +82,13 @@ Checkpoint open_index(const Input& input, const Node& index, const OpenOptions& 
     throw Error(ErrorKind::corrupt, fmt::format("is not in {}, as the index says", name.as_text()))
         .at_path(escape_key(key.as_text()));
   }
+  contents.metadata.erase(safetensors::kEnvelopeKey);
   const Node* about = index.find("metadata");
   const Node* envelope = about ? about->find(safetensors::kEnvelopeKey) : nullptr;
   if (envelope && std::ranges::all_of(contents.tensors, is_named_tensor)) {
     contents.metadata.set(safetensors::kEnvelopeKey, *envelope);
   }
-  return std::move(parts).finish(safetensors::unflatten(std::move(contents), options),
+  return std::move(parts).finish(safetensors::unflatten(std::move(contents), input.name, options),
                                  Format::sharded);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <deque>
+#include <set>
 
 #include "core/bytes.h"
 #include "core/fail.h"
@@ -81,11 +82,8 @@ class Staging {
   }
 
   // The last file is the entrance to the others. The `old` files go once they are not needed.
-  void publish(std::vector<Path> old) {
+  void publish(std::set<Path> old) {
     const Path directory = io::directory_of(files_.back().destination());
-    const auto is_reused = [&](const Path& path) {
-      return std::ranges::count(files_, path, &io::Temporary::destination) != 0;
-    };
     // An old index must not lead to a mix of old and new shards.
     if (files_.size() > 1 && io::link_status_of(files_.front().destination()) && options_.replace) {
       io::remove_file(files_.back().destination());
@@ -102,7 +100,7 @@ class Staging {
       throw;
     }
     io::sync_directory(directory);
-    std::erase_if(old, is_reused);
+    for (const io::Temporary& file : files_) old.erase(file.destination());
     for (const Path& path : old) io::remove_file(path);
     if (!old.empty()) io::sync_directory(directory);
   }
@@ -168,11 +166,11 @@ Sharded save_sharded(const Checkpoint& checkpoint, const Path& path, std::uint64
     stage_shards(std::move(whole), std::move(shards), path, options.work, staging);
   }
   check();
-  std::vector<Path> old;
+  std::set<Path> old;
   if (options.replace) {
+    for (const Path& shard : existing_shards(path)) old.insert(shard);
     // transformers would prefer a single old file to the new shards.
-    old = existing_shards(path);
-    if (io::link_status_of(path)) old.insert(old.begin(), path);
+    if (io::link_status_of(path)) old.insert(path);
   }
   staging.publish(std::move(old));
   return {count == 1 ? path : index_of(path), count == 1 ? 0 : count, staging.size()};

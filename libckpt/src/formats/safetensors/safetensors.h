@@ -16,7 +16,7 @@ void write(const Checkpoint& checkpoint, OutputStream& output, const SaveOptions
 
 // The two steps on their own, for models in several files.
 Contents flatten(const Checkpoint& checkpoint);
-Checkpoint unflatten(Contents contents, const OpenOptions& options);
+Checkpoint unflatten(Contents contents, const std::string& file, const OpenOptions& options);
 
 // What transformers writes, and older releases of it demand. It is written unless the checkpoint
 // has other `__metadata__`, and so need not be kept.

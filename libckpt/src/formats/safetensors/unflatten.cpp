@@ -1,7 +1,5 @@
 // From named tensors back to a tree. Somebody may have edited the file, so its tensors are the
 // truth and the envelope is only believed where it fits them.
-#include <ckpt/walk.h>
-
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -40,8 +38,8 @@ bool same_bytes(const SourcePtr& left, const SourcePtr& right) {
 // A tied tensor whose copies are compared as it is read, so that opening need not read them.
 class Tied final : public Source {
  public:
-  Tied(SourcePtr original, std::vector<Map::Entry> copies)
-      : original_(std::move(original)), copies_(std::move(copies)) {}
+  Tied(SourcePtr original, std::vector<Map::Entry> copies, std::string file)
+      : original_(std::move(original)), copies_(std::move(copies)), file_(std::move(file)) {}
 
   std::uint64_t size() const override { return original_->size(); }
   std::uint64_t stored_size() const override { return size() * (1 + copies_.size()); }
@@ -54,17 +52,20 @@ class Tied final : public Source {
       throw Error(ErrorKind::corrupt,
                   "it no longer equals the tensor that it is tied to; if that is meant, `ckpt "
                   "convert` unties them")
-          .at_path(name.as_text());
+          .at_path(name.as_text())
+          .in_file(file_);
     }
   }
 
   SourcePtr original_;
   std::vector<Map::Entry> copies_;
+  std::string file_;
 };
 
 class Rebuilder {
  public:
-  explicit Rebuilder(const Map& tensors) : entries_(numbered(tensors)), used_(entries_.size()) {
+  Rebuilder(const Map& tensors, const std::string& file)
+      : file_(file), entries_(numbered(tensors)), used_(entries_.size()) {
     sources_.reserve(entries_.size());
     for (const Map::Entry* entry : entries_) sources_.push_back(entry->value.tensor().source);
   }
@@ -107,25 +108,27 @@ class Rebuilder {
       tied.push_back({number, original});
     }
     for (auto& [original, group] : unchecked) {
-      sources_[original] = std::make_shared<Tied>(sources_[original], std::move(group));
+      sources_[original] = std::make_shared<Tied>(sources_[original], std::move(group), file_);
     }
     for (const auto [number, original] : tied) sources_[number] = sources_[original];
     return tied;
   }
 
+  const std::string& file_;
   std::vector<const Map::Entry*> entries_;
   std::vector<SourcePtr> sources_;
   std::vector<bool> used_;
 };
 
-std::optional<Checkpoint> open_envelope(const Contents& contents, const OpenOptions& options) {
+std::optional<Checkpoint> open_envelope(const Contents& contents, const std::string& file,
+                                        const OpenOptions& options) {
   const Node* text = contents.metadata.find(kEnvelopeKey);
   if (!text && contents.untouched) fail(ErrorKind::corrupt, "its header has lost {}", kEnvelopeKey);
   if (!text) return std::nullopt;
   try {
     Envelope envelope = envelope_from(text->as_text());
     const bool compare_now = options.thorough || !contents.untouched;
-    std::optional<Node> root = Rebuilder(contents.tensors).rebuild(envelope, compare_now);
+    std::optional<Node> root = Rebuilder(contents.tensors, file).rebuild(envelope, compare_now);
     if (!root) return std::nullopt;
     return Checkpoint{std::move(*root), std::move(envelope.metadata)};
   } catch (const Error& error) {
@@ -143,8 +146,8 @@ bool is_default(const Map& metadata) {
 
 }  // namespace
 
-Checkpoint unflatten(Contents contents, const OpenOptions& options) {
-  std::optional<Checkpoint> carried = open_envelope(contents, options);
+Checkpoint unflatten(Contents contents, const std::string& file, const OpenOptions& options) {
+  std::optional<Checkpoint> carried = open_envelope(contents, file, options);
   if (carried) contents.metadata.erase(kEnvelopeKey);
   Checkpoint checkpoint = carried ? std::move(*carried) : Checkpoint{std::move(contents.tensors)};
   if (!is_default(contents.metadata) && !checkpoint.metadata.find(kForeignKey)) {
@@ -156,7 +159,7 @@ Checkpoint unflatten(Contents contents, const OpenOptions& options) {
 
 std::optional<Checkpoint> open(const Input& input, const OpenOptions& options) {
   if (!looks_like_file(input.head)) return std::nullopt;
-  return unflatten(read_file(input.bytes), options);
+  return unflatten(read_file(input.bytes), input.name, options);
 }
 
 }  // namespace ckpt::formats::safetensors

@@ -13,13 +13,20 @@ namespace {
 // With these a file claims a place in a manager's run, which a changed tree cannot fill.
 constexpr std::array kIdentityKeys{"run", "sequence", "name"};
 
-constexpr auto kCounterNames =
-    std::to_array<std::string_view>({"step", "steps", "global_step", "epoch", "n_averaged",
-                                     "num_updates", "num_batches_tracked", "optimization_step"});
+// An average's decay is here too, since 0.9999 would round to 1.
+constexpr auto kCounterNames = std::to_array<std::string_view>(
+    {"step", "steps", "global_step", "epoch", "n_averaged", "num_updates", "num_batches_tracked",
+     "optimization_step", "decay"});
 
 bool is_counter(std::string_view path, const Tensor& tensor) {
   const std::string_view last = path.substr(path.find_last_of("./") + 1);
   return tensor.element_count() == 1 && std::ranges::count(kCounterNames, last) != 0;
+}
+
+bool is_weight(const Anatomy& anatomy, const std::string& path) {
+  const Section& section = anatomy.section_of(path);
+  const std::string& above = section.weights_path;
+  return section.holds_weights() && (above.empty() || (path + '/').starts_with(above + '/'));
 }
 
 // Floats become floats and complex numbers complex ones. Scales and packed floats have no cast that
@@ -102,8 +109,7 @@ Checkpoint edit(Checkpoint checkpoint, const Edits& edits) {
     tree.node =
         cast_tensors(tree, *edits.dtype, [&](const std::string& path, const Tensor& tensor) {
           if (is_counter(path, tensor)) return is_singled_out(selection, path);
-          return edits.weights || !selection.include.empty() ||
-                 anatomy->section_of(path).holds_weights();
+          return edits.weights || !selection.include.empty() || is_weight(*anatomy, path);
         });
   }
   Node root = as_root(tree);
