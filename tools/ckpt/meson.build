@@ -4,12 +4,27 @@ cli_sources = files(
   'diff.cpp',
   'gc.cpp',
   'inspect.cpp',
+  'inspect_contents.cpp',
+  'inspect_report.cpp',
+  'inspect_summary.cpp',
   'main.cpp',
+  'outline.cpp',
   'pin.cpp',
   'progress.cpp',
   'recover.cpp',
+  'report.cpp',
   'terminal.cpp',
   'verify.cpp',
+)
+
+page_sources = {}
+foreach name : ['page.html', 'page.css', 'page.js', 'inspect.js', 'diff.js']
+  page_sources += {name.underscorify(): import('fs').read('page' / name)}
+endforeach
+cli_sources += configure_file(
+  input: 'page/page_sources.h.in',
+  output: 'page_sources.h',
+  configuration: page_sources,
 )
 
 ckpt_program = executable(

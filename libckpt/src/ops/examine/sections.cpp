@@ -50,10 +50,6 @@ class Words {
   std::vector<std::string> words_;
 };
 
-bool is_container(const Node& node) {
-  return node.has_items() || node.is(Kind::map) || node.is(Kind::object);
-}
-
 bool is_array(const Node& node) { return node.is(Kind::tensor) && !node.tensor().shape.empty(); }
 
 template <class Test>
@@ -68,13 +64,7 @@ bool is_empty_container(const Node& node) {
 }
 
 bool is_burn_optimizer(const Node& node) {
-  return node.is(Kind::map) && std::ranges::any_of(node.map(), [](const Map::Entry& entry) {
-           if (entry.key.is(Kind::text) && entry.key.as_text().ends_with(".__rank")) return true;
-           const Node* versioned = entry.value.find("V1");
-           if (!versioned || !versioned->is(Kind::map) || versioned->map().size() != 1)
-             return false;
-           return repr(versioned->map().begin()->key).starts_with("'Rank");
-         });
+  return node.is(Kind::map) && !node.map().empty() && node.map().begin()->value.find("__rank");
 }
 
 std::optional<Role> role_by_structure(const Node& node) {
@@ -285,6 +275,10 @@ class Finder {
 const Node* field(const Node& node, const Node& key) {
   const Node& holder = node.is(Kind::object) ? node.object().state : node;
   return holder.is(Kind::map) ? holder.find(key) : nullptr;
+}
+
+bool is_container(const Node& node) {
+  return node.has_items() || node.is(Kind::map) || node.is(Kind::object);
 }
 
 bool holds_tensors(const Node& node) {

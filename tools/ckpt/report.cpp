@@ -1,0 +1,65 @@
+#include "report.h"
+
+#include <ckpt/json.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "page_sources.h"
+
+namespace ckpt::cli {
+namespace {
+
+void write_json(const Report& report, const std::function<void(std::string_view)>& write) {
+  std::string opening = to_json(report.fields);
+  opening.back() = ',';
+  write(opening + "\"tensors\":[");
+  for (std::size_t i = 0; i < report.tensor_count; ++i) {
+    if (i > 0) write(",");
+    write(to_json(report.tensor(i)));
+  }
+  write("]}\n");
+}
+
+}  // namespace
+
+void print_json(const Report& report) {
+  write_json(report,
+             [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); });
+}
+
+void require_replaceable_page(const std::string& path) {
+  const std::filesystem::path extension = std::filesystem::path(path).extension();
+  if (extension == ".html" || extension == ".htm") return;
+  if (std::filesystem::is_regular_file(path) && !std::filesystem::is_empty(path)) {
+    throw Error(ErrorKind::mismatch,
+                "exists and may not be a page; give --html a name that ends in .html")
+        .in_file(path);
+  }
+}
+
+void write_page(const std::string& path, Page page, const Report& report) {
+  std::ofstream file(path, std::ios::binary);
+  file << kPageHtml << "<style>\n"
+       << kPageCss << "</style>\n<script type=\"application/json\" id=\"report\">";
+  write_json(report, [&](std::string_view text) {
+    // With no '<' in it, no text from a checkpoint can end the element.
+    for (std::size_t end = 0; (end = text.find('<')) != text.npos; text.remove_prefix(end + 1)) {
+      file << text.substr(0, end) << "\\u003c";
+    }
+    file << text;
+  });
+  file << "</script>\n<script>\n"
+       << kPageJs << (page == Page::inspect ? kInspectJs : kDiffJs) << "</script>\n";
+  file.close();
+  if (!file) {
+    const int code = errno;
+    throw Error(ErrorKind::io, std::string("cannot write: ") + std::strerror(code), code)
+        .in_file(path);
+  }
+}
+
+}  // namespace ckpt::cli
