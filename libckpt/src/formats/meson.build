@@ -1,4 +1,4 @@
 core_sources += files('checkpoint.cpp', 'refusal.cpp', 'table.cpp')
-foreach family : ['burn', 'dcp', 'huggingface', 'numpy', 'pickle', 'safetensors', 'storage', 'torch', 'zip']
+foreach family : ['burn', 'dcp', 'gzip', 'huggingface', 'numpy', 'pickle', 'safetensors', 'storage', 'torch', 'zip']
   subdir(family)
 endforeach

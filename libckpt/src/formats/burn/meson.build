@@ -1,1 +1,18 @@
-core_sources += files('burn.cpp')
+core_sources += files(
+  'annex.cpp',
+  'burn.cpp',
+  'burnpack_reader.cpp',
+  'burnpack_writer.cpp',
+  'byte_lists.cpp',
+  'cbor.cpp',
+  'cursor.cpp',
+  'json.cpp',
+  'message_pack.cpp',
+  'nest.cpp',
+  'record_parser.cpp',
+  'record_reader.cpp',
+  'record_writer.cpp',
+  'spool.cpp',
+  'syntax.cpp',
+  'vocabulary.cpp',
+)

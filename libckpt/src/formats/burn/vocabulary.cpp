@@ -1,0 +1,177 @@
+#include "formats/burn/vocabulary.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace ckpt::formats::burn {
+namespace {
+
+struct NamedDType {
+  std::string_view name;
+  DType dtype;
+};
+
+// The first name of a dtype is the one to write.
+constexpr auto kDTypes = std::to_array<NamedDType>({
+    {"F32", DType::float32},
+    {"F16", DType::float16},
+    {"BF16", DType::bfloat16},
+    {"F64", DType::float64},
+    {"I64", DType::int64},
+    {"I32", DType::int32},
+    {"I16", DType::int16},
+    {"I8", DType::int8},
+    {"U64", DType::uint64},
+    {"U32", DType::uint32},
+    {"U16", DType::uint16},
+    {"U8", DType::uint8},
+    {"Flex32", DType::float32},
+    {"Bool", DType::boolean},  // Until Burn 0.20.
+});
+
+constexpr std::string_view kBase32 = "0123456789abcdefghijklmnopqrstuv";
+constexpr std::size_t kIdLength = 13;
+
+// Nodes, so that looking one up allocates nothing.
+const Node kIdAttribute = "burn_id", kDTypeAttribute = "burn_dtype", kShapeAttribute = "burn_shape";
+const Node kRank = kRankKey;
+
+const Node* attribute(const Tensor& tensor, const Node& key) {
+  return tensor.attributes.is(Kind::map) ? tensor.attributes.find(key) : nullptr;
+}
+
+void set_attribute(Tensor& tensor, const Node& key, const Node& value) {
+  if (!tensor.attributes.is(Kind::map)) tensor.attributes = Map();
+  tensor.attributes.map().set(key, value);
+}
+
+const Node* variant(const Node& spelling, std::string_view name) {
+  return spelling.is(Kind::map) ? spelling.find(name) : nullptr;
+}
+
+std::optional<DType> dtype_spelled(const Node& spelling) {
+  if (spelling.is(Kind::text)) {
+    const auto* found = std::ranges::find(kDTypes, spelling.as_text(), &NamedDType::name);
+    if (found != kDTypes.end()) return found->dtype;
+  }
+  if (const Node* storage = variant(spelling, "Bool")) {
+    return *storage == Node("U32") ? DType::uint32 : DType::boolean;
+  }
+  // Values and scales are packed together in a way that changes between versions.
+  if (variant(spelling, "QFloat")) return DType::uint8;
+  return std::nullopt;
+}
+
+Node usual_spelling(DType dtype) {
+  if (dtype == DType::boolean) return Map{{"Bool", "Native"}};
+  const auto* found = std::ranges::find(kDTypes, dtype, &NamedDType::dtype);
+  return found == kDTypes.end() ? Node() : Node(found->name);
+}
+
+// Null if there is none, or if the tensor has been cast since.
+const Node* kept_spelling(const Tensor& tensor) {
+  const Node* kept = attribute(tensor, kDTypeAttribute);
+  return kept && dtype_spelled(*kept) == tensor.dtype ? kept : nullptr;
+}
+
+std::uint64_t hash(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
+}  // namespace
+
+bool is_envelope(const Node& node) {
+  const auto has_text = [&](const char* key) {
+    const Node* value = node.find(key);
+    return value && value->is(Kind::text);
+  };
+  return node.is(Kind::map) &&
+         std::ranges::all_of(std::array{"float", "int", "format", "version", "settings"}, has_text);
+}
+
+// Burn checks none of these values. The version is the one whose spellings we write.
+Node default_envelope() {
+  return Map{{"float", "f32"},
+             {"int", "i32"},
+             {"format", "libckpt"},
+             {"version", "0.21.0"},
+             {"settings", "FullPrecisionSettings"}};
+}
+
+const Node* rank_of_state(const Node& node) {
+  const Node* rank = node.is(Kind::map) ? node.find(kRank) : nullptr;
+  return rank && rank->is(Kind::integer) ? rank : nullptr;
+}
+
+Shape shape_from(const Node& list) {
+  Shape shape;
+  for (const Node& size : list.items()) shape.push_back(size.as_unsigned());
+  return shape;
+}
+
+Tensor make_tensor(SourcePtr bytes, const Node& shape, const Node& dtype) {
+  const std::optional<DType> known = dtype_spelled(dtype);
+  if (!known) {
+    fail(ErrorKind::unsupported, "unknown dtype {}; it is damaged, or from a newer Burn",
+         repr(dtype));
+  }
+  Tensor tensor{*known, shape_from(shape), std::move(bytes)};
+  const Node usual = usual_spelling(*known);
+  if (dtype != usual && repr(dtype) != repr(usual)) set_attribute(tensor, kDTypeAttribute, dtype);
+  if (variant(dtype, "QFloat")) {
+    set_attribute(tensor, kShapeAttribute, shape);
+    tensor.shape = {tensor.source->size()};
+  }
+  return tensor;
+}
+
+Node dtype_spelling(const Tensor& tensor) {
+  const Node* kept = kept_spelling(tensor);
+  return kept ? *kept : usual_spelling(tensor.dtype);
+}
+
+Shape stored_shape(const Tensor& tensor) {
+  const Node* logical = attribute(tensor, kShapeAttribute);
+  return logical && kept_spelling(tensor) ? shape_from(*logical) : tensor.shape;
+}
+
+void require_loadable(const Tensor& tensor) {
+  if (!tensor.source) {
+    fail(ErrorKind::unsupported, "is a meta tensor, without values; leave it out with --exclude");
+  }
+  if (usual_spelling(tensor.dtype).is(Kind::null)) {
+    fail(ErrorKind::unsupported,
+         "Burn has no {}; cast it with --dtype, or leave it out with --exclude",
+         name(tensor.dtype));
+  }
+}
+
+const Node* parameter_id(const Tensor& tensor) {
+  const Node* id = attribute(tensor, kIdAttribute);
+  return id && id->is(Kind::text) ? id : nullptr;
+}
+
+void set_parameter_id(Tensor& tensor, const Node& id) { set_attribute(tensor, kIdAttribute, id); }
+
+// The digits cover the number's little-endian bytes, each from its highest bit, and one spare bit.
+std::string id_text(std::uint64_t number) {
+  std::string text;
+  for (std::uint64_t bits = __builtin_bswap64(number); text.size() < kIdLength; bits <<= 5) {
+    text += kBase32[bits >> 59];
+  }
+  return text;
+}
+
+std::uint64_t id_number(std::string_view text) {
+  if (text.size() > kIdLength || text.find_first_not_of(kBase32) != text.npos) return hash(text);
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    bits |= std::uint64_t{kBase32.find(text[i])} << 59 >> 5 * i;
+  }
+  return __builtin_bswap64(bits);
+}
+
+std::string id_for_name(std::string_view name) { return id_text(hash(name)); }
+
+}  // namespace ckpt::formats::burn

@@ -1,0 +1,74 @@
+#include <isa-l/igzip_lib.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "core/fail.h"
+#include "formats/gzip/gzip.h"
+
+namespace ckpt::formats::gzip {
+namespace {
+
+class Inflater final : public InputStream {
+ public:
+  explicit Inflater(SourcePtr file) : file_(std::move(file)) {
+    isal_inflate_init(&state_);
+    state_.crc_flag = ISAL_GZIP;
+  }
+
+  std::string name() const override { return "gzip data"; }
+
+  std::size_t read(MutableBytes out) override {
+    const std::uint32_t room =
+        std::min<std::size_t>(out.size(), std::numeric_limits<std::uint32_t>::max());
+    while (true) {
+      if (state_.avail_in == 0) refill();
+      const bool exhausted = state_.avail_in == 0;
+      if (state_.block_state == ISAL_BLOCK_FINISH) {
+        if (exhausted) return 0;
+        begin_next_member();
+      }
+      state_.next_out = reinterpret_cast<std::uint8_t*>(out.data());
+      state_.avail_out = room;
+      const int status = isal_inflate(&state_);
+      if (status == ISAL_INCORRECT_CHECKSUM) {
+        fail(ErrorKind::corrupt, "damaged: its contents do not match the gzip CRC and length");
+      }
+      if (status < 0) fail(ErrorKind::corrupt, "damaged: its gzip data cannot be inflated");
+      if (state_.avail_out < room) return room - state_.avail_out;
+      if (exhausted && state_.block_state != ISAL_BLOCK_FINISH) {
+        fail(ErrorKind::corrupt, "truncated: its gzip data ends early, after {} bytes", position_);
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t kInputSize = 128 << 10;
+
+  void refill() {
+    file_->read(position_,
+                input_.resize(std::min<std::uint64_t>(kInputSize, file_->size() - position_)));
+    position_ += input_.size();
+    state_.next_in = reinterpret_cast<std::uint8_t*>(input_.data());
+    state_.avail_in = input_.size();
+  }
+
+  // Burn writes one member, but bgzip and `cat` make several.
+  void begin_next_member() {
+    isal_inflate_reset(&state_);
+    state_.crc_flag = ISAL_GZIP;
+  }
+
+  SourcePtr file_;
+  std::uint64_t position_ = 0;
+  Buffer input_;
+  inflate_state state_{};
+};
+
+}  // namespace
+
+std::unique_ptr<InputStream> inflate(SourcePtr file) {
+  return std::make_unique<Inflater>(std::move(file));
+}
+
+}  // namespace ckpt::formats::gzip
