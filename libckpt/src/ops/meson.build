@@ -1,3 +1,3 @@
-foreach group : ['convert', 'examine', 'restore', 'verify']
+foreach group : ['burn', 'convert', 'examine', 'restore', 'verify']
   subdir(group)
 endforeach

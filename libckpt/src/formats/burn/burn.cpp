@@ -14,23 +14,22 @@ namespace {
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 
-// `rest` starts with the first key of a map.
-bool starts_record(std::string_view rest) {
+bool starts_record(std::string_view first_key, std::string_view head) {
   // Shorter than any record, so it was cut off before it could show its envelope.
   constexpr std::size_t kStump = 32;
-  return (rest.starts_with("metadata") && (contains(rest, "float") || rest.size() < kStump)) ||
-         rest.starts_with("item") || rest.starts_with("_b") || rest.starts_with("StateNamed");
+  if (first_key == "metadata") return contains(head, "float") || head.size() < kStump;
+  return first_key == "item" || first_key == "_b" || first_key == "StateNamed";
 }
 
 bool is_message_pack_record(std::string_view head) {
   // A small map, then a short text.
   return head.size() > 2 && (head[0] & 0xf0) == 0x80 && (head[1] & 0xe0) == 0xa0 &&
-         starts_record(head.substr(2));
+         starts_record(head.substr(2, head[1] & 0x1f), head);
 }
 
 bool is_json_record(std::string head) {
   std::erase_if(head, [](unsigned char c) { return std::isspace(c) != 0; });
-  return head.starts_with("{\"") && starts_record(std::string_view(head).substr(2));
+  return head.starts_with("{\"") && starts_record(head.substr(2, head.find('"', 2) - 2), head);
 }
 
 // The envelope's strings, each after its length, and no keys.

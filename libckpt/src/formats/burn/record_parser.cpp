@@ -119,7 +119,8 @@ std::optional<Checkpoint> RecordParser::parse() {
   if (needs_another_pass_) return checkpoint;
 
   checkpoint.root = Graph().seal(checkpoint.root);
-  checkpoint.metadata.set(kBurnKey, is_state_tree_ ? Map{{"format", "State"}} : hindsight_.envelope);
+  checkpoint.metadata.set(kBurnKey, hindsight_.envelope);
+  if (is_state_tree_) checkpoint.metadata.set(kBurnKey, Map{{"format", "State"}});
   const bool restored = annex && annex_.restore(*annex, checkpoint);
   if (!restored && envelope_says("settings", kForeignSettings)) {
     fail(ErrorKind::corrupt, "its '{}' entry, which holds the tree, is missing", kAnnexKey);

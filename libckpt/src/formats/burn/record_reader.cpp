@@ -34,7 +34,7 @@ Pass parse(const SourcePtr& file, Format format, Spool& spool, Hindsight& hindsi
 // spooled in that pass if they are known to be wanted, and else in a second one when they are.
 std::optional<Checkpoint> read_record(const Input& input, Format format,
                                       const OpenOptions& options) {
-  const bool spools_now = options.thorough || options.single_pass;
+  const bool spools_now = options.reads_tensors || options.thorough || options.single_pass;
   Hindsight hindsight;
   while (true) {
     Spool spool(spools_now ? std::optional(options.spool_directory) : std::nullopt);

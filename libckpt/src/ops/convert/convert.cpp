@@ -92,8 +92,9 @@ Checkpoint open_source(const Conversion& conversion, const ConvertOptions& optio
 
 Checkpoint transform(const Checkpoint& source, const ConvertOptions& options) {
   Checkpoint edited = edit(source, options.edits);
-  if (options.like.empty() && !options.burn_layout) return edited;
-  fail(ErrorKind::unsupported, "weights cannot be laid out for Burn yet");
+  if (options.burn_layout) return to_burn_layout(edited, options.matrix_kinds);
+  if (options.like.empty()) return edited;
+  return fill_burn_record(edited, open(options.like), options.matrix_kinds);
 }
 
 std::string name_of_source(const Conversion& conversion) {

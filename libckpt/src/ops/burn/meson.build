@@ -1,0 +1,1 @@
+core_sources += files('fill.cpp', 'layout.cpp', 'orientation.cpp', 'weights.cpp')
