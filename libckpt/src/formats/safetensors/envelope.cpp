@@ -86,7 +86,8 @@ std::vector<const Map::Entry*> numbered(const Map& tensors) {
   std::vector<std::pair<std::string_view, const Map::Entry*>> named;
   named.reserve(tensors.size());
   for (const Map::Entry& entry : tensors) named.emplace_back(entry.key.as_text(), &entry);
-  std::ranges::sort(named);
+  // Numbered names come in long sorted runs, on which a merge sort is the faster.
+  std::ranges::stable_sort(named);
   std::vector<const Map::Entry*> entries;
   entries.reserve(named.size());
   for (const auto& [name, entry] : named) entries.push_back(entry);
