@@ -1,9 +1,9 @@
 #include <ckpt/select.h>
+#include <ckpt/spelling.h>
 #include <ckpt/walk.h>
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -52,19 +52,6 @@ std::vector<std::string> matching_paths(const Node& root, Patterns patterns, std
     return false;
   });
   return found;
-}
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
 }
 
 // A pattern that the user may have meant, or nothing.
