@@ -42,30 +42,36 @@ Byte* put_plane(const Byte* plane, std::size_t count, Layout layout, Byte* out) 
   return out + count;
 }
 
-Byte* encode_dense(const Byte* elements, Elements shape, Layout layout, Byte* out) {
-  // Most planes stay raw, so each is put straight where it would then belong.
-  std::array<Byte*, kWidest> planes{};
-  for (unsigned p = 0; p < shape.width; ++p) planes[p] = out + p * (shape.count + 1) + 1;
-  kernels().split(elements, shape, layout.content == Layout::Content::floats, planes.data());
-  for (unsigned p = 0; p < shape.width; ++p) out = put_plane(planes[p], shape.count, layout, out);
+// `out` may overlap the planes.
+Byte* encode_sparse(std::span<Byte* const> planes, Elements shape, Layout layout, Byte* out) {
+  const Scratch zeros(shape.count);
+  const Scratch kept(shape.width * shape.count);
+  kernels().mark_zeros(planes.data(), shape, zeros.data());
+  std::size_t count = 0;
+  for (unsigned p = 0; p < shape.width; ++p) {
+    count = kernels().compact(planes[p], zeros.data(), shape.count, kept.data() + p * count);
+  }
+  store<std::uint32_t>(out, count);
+  out = encode_flags(zeros.data(), shape.count, out + 4);
+  for (unsigned p = 0; p < shape.width; ++p)
+    out = put_plane(kept.data() + p * count, count, layout, out);
   return out;
 }
 
-Byte* encode_sparse(const Byte* elements, Elements shape, Layout layout, Byte* out) {
-  const Scratch room(shape.width * shape.count);
-  const Scratch zeros(shape.count);
-  const Scratch kept(shape.count);
+Byte* encode_planes(const Byte* elements, Elements shape, Layout layout, Byte* out) {
+  const bool is_float = layout.content == Layout::Content::floats;
+  Byte& header = *out++;
+  header = shape.width | (is_float ? kFloat : 0);
+  // Most planes stay raw, so each is put straight where it would then belong. Splitting comes
+  // before any sampling because it brings the block into the cache at full speed.
   std::array<Byte*, kWidest> planes{};
-  for (unsigned p = 0; p < shape.width; ++p) planes[p] = room.data() + p * shape.count;
-  kernels().split(elements, shape, layout.content == Layout::Content::floats, planes.data());
-  kernels().mark_zeros(planes.data(), shape, zeros.data());
-  Byte* const header = out;
-  out = encode_flags(zeros.data(), shape.count, out + 4);
-  for (unsigned p = 0; p < shape.width; ++p) {
-    const std::size_t count = kernels().compact(planes[p], zeros.data(), shape.count, kept.data());
-    store<std::uint32_t>(header, count);
-    out = put_plane(kept.data(), count, layout, out);
+  for (unsigned p = 0; p < shape.width; ++p) planes[p] = out + p * (shape.count + 1) + 1;
+  kernels().split(elements, shape, is_float, planes.data());
+  if (is_sparse(elements, shape, layout.content)) {
+    header |= kSparse;
+    return encode_sparse(std::span(planes).first(shape.width), shape, layout, out);
   }
+  for (unsigned p = 0; p < shape.width; ++p) out = put_plane(planes[p], shape.count, layout, out);
   return out;
 }
 
@@ -114,15 +120,10 @@ Layout layout_of(DType dtype) {
 void encode_block(Bytes block, Layout layout, Buffer& out) {
   const std::size_t start = out.size();
   if (block.size() >= kSmallestCodedBlock) {
-    const Byte* elements = byte_pointer(block);
     const Elements shape{block.size() / layout.width, layout.width};
-    const bool sparse = is_sparse(elements, shape, layout.content);
     Byte* const begin =
         mutable_byte_pointer(out.extend(block.size() + encoding_room(shape.count / 8) + kSlack));
-    *begin = layout.width | (layout.content == Layout::Content::floats ? kFloat : 0) |
-             (sparse ? kSparse : 0);
-    const std::size_t size =
-        (sparse ? encode_sparse : encode_dense)(elements, shape, layout, begin + 1) - begin;
+    const std::size_t size = encode_planes(byte_pointer(block), shape, layout, begin) - begin;
     out.resize(start + (size <= block.size() ? size : 0));
   }
   if (out.size() == start) {

@@ -112,12 +112,25 @@ HWY_INLINE void join_vector(const Byte* const* planes, std::size_t at, bool is_f
   store_planes<kWidth>(parts, elements);
 }
 
+// The hardware's prefetcher starts afresh on each page, of each of these streams.
+template <std::size_t kWidth>
+HWY_INLINE void prefetch_both(const Byte* elements, const Byte* const* planes, std::size_t at) {
+  constexpr std::size_t kCacheLine = 64, kAhead = 4096 / kWidth;
+  if (at % kCacheLine != 0) return;
+#pragma GCC unroll 8
+  for (std::size_t p = 0; p < kWidth; ++p) {
+    __builtin_prefetch(elements + (at + kAhead) * kWidth + p * kCacheLine);
+    __builtin_prefetch(planes[p] + at + kAhead);
+  }
+}
+
 template <std::size_t kWidth>
 void split_all(const Byte* elements, std::size_t count, bool is_float, Byte* const* destinations) {
   Byte* planes[kWidth];
   std::memcpy(static_cast<void*>(planes), static_cast<const void*>(destinations), sizeof planes);
   std::size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
+    prefetch_both<kWidth>(elements, planes, i);
     split_vector<kWidth>(elements + i * kWidth, is_float, planes, i);
   }
   if (i == count) return;
@@ -134,6 +147,7 @@ void join_all(const Byte* const* sources, std::size_t count, bool is_float, Byte
   std::memcpy(static_cast<void*>(planes), static_cast<const void*>(sources), sizeof planes);
   std::size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
+    prefetch_both<kWidth>(elements, planes, i);
     join_vector<kWidth>(planes, i, is_float, elements + i * kWidth);
   }
   if (i == count) return;

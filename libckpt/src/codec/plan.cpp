@@ -1,14 +1,15 @@
 #include "codec/plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 
 namespace ckpt::codec {
 namespace {
 
 // A sample is groups of neighbours. A quarter of it is enough to tell noise.
-constexpr std::uint32_t kGroupSize = 4;
-constexpr std::uint32_t kGroups = 256;
+constexpr std::uint32_t kGroupSize = 8;
+constexpr std::uint32_t kGroups = 128;
 constexpr std::uint32_t kSampleSize = kGroups * kGroupSize;
 
 // Costs are in sixteenths of a bit for each sampled value.
@@ -18,40 +19,74 @@ constexpr Cost kBit = 16;
 constexpr Cost kPass = 3;
 constexpr unsigned kTierHeaderBytes = 8;
 constexpr std::size_t kMostSymbols = 32;
+constexpr std::uint64_t kWidestVariety = 12, kNarrowestVariety = 7;
 
 struct Sample {
   std::array<std::uint16_t, 256> counts{};
   std::uint32_t size = 0;
   std::uint32_t equal_pairs = 0;  // Among all pairs of sampled values.
-  std::uint32_t neighbours = 0, unequal_neighbours = 0;
+  std::uint32_t uniform_groups = 0;
 
-  void add(const Byte* group, std::size_t count) {
-    std::uint32_t pairs = 0, unequal = 0;
-    for (std::size_t i = 0; i < count; ++i) pairs += counts[group[i]]++;
-    for (std::size_t i = 1; i < count; ++i) unequal += group[i] != group[i - 1] ? 1 : 0;
-    size += count;
-    equal_pairs += pairs;
-    neighbours += count - 1;
-    unequal_neighbours += unequal;
+  void add(std::span<const std::uint64_t> groups) {
+    // A table for each place in a group, so that counting a common value does not wait for itself.
+    std::array<std::array<Byte, 256>, kGroupSize> tables{};
+    for (const std::uint64_t group : groups) {
+#pragma GCC unroll 8
+      for (unsigned i = 0; i < kGroupSize; ++i) ++tables[i][group >> 8 * i & 0xff];
+      uniform_groups += group == std::rotl(group, 8) ? 1 : 0;
+    }
+    for (const auto& table : tables) {
+      for (std::size_t value = 0; value < 256; ++value) counts[value] += table[value];
+    }
+    size += groups.size() * kGroupSize;
+    count_pairs();
+  }
+
+  void count_pairs() {
+    std::uint32_t squares = 0;
+    for (const std::uint16_t count : counts) squares += count * count;
+    equal_pairs = (squares - size) / 2;
+  }
+
+  bool lowest_bit_is_constant() const {
+    std::uint32_t odd = 0;
+    for (std::size_t half = 0; half < 128; ++half) odd += counts[2 * half + 1];
+    return odd == 0 || odd == size;
+  }
+
+  void drop_lowest_bit() {
+    std::array<std::uint16_t, 256> halved{};
+    for (std::size_t half = 0; half < 128; ++half)
+      halved[half] = counts[2 * half] + counts[2 * half + 1];
+    counts = halved;
+    count_pairs();
   }
 
   std::uint64_t all_pairs() const { return std::uint64_t{size} * (size - 1) / 2; }
-  // One pair in 256 is equal among random bytes, and one in 128 if a bit can be saved.
-  bool is_noise() const { return std::uint64_t{equal_pairs} * 170 < all_pairs(); }
+  // How many equally common values would give as many equal pairs.
+  std::uint64_t variety() const { return all_pairs() / std::max(1U, equal_pairs); }
+  // It is 256 for random bytes, and 128 if a bit can be saved.
+  bool is_noise() const { return variety() > 170; }
+  // By chance alone, a group would be mixed more often than a pair is.
   bool has_runs() const {
-    return 4 * all_pairs() * unequal_neighbours < (all_pairs() - equal_pairs) * neighbours;
+    const std::uint32_t groups = size / kGroupSize;
+    return all_pairs() * (groups - uniform_groups) < (all_pairs() - equal_pairs) * groups;
   }
 };
 
 Sample take_sample(const Byte* plane, std::size_t count) {
-  Sample sample;
   const bool whole = count <= kSampleSize;
-  const std::uint32_t groups = whole ? count / kGroupSize : kGroups;
-  for (std::uint32_t i = 0; i < groups; ++i) {
-    if (i == kGroups / 4 && sample.is_noise()) break;
-    sample.add(plane + (whole ? i * kGroupSize : sample_position(i, count - kGroupSize)),
-               kGroupSize);
-  }
+  std::array<std::uint64_t, kGroups> groups;
+  const auto gather = [&](std::uint32_t begin, std::uint32_t end) {
+    for (std::uint32_t i = begin; i < end; ++i) {
+      const std::size_t at = whole ? i * kGroupSize : sample_position(i, count - kGroupSize);
+      groups[i] = load<std::uint64_t>(plane + at);
+    }
+    return std::span(groups).subspan(begin, end - begin);
+  };
+  Sample sample;
+  sample.add(gather(0, whole ? count / kGroupSize : kGroups / 4));
+  if (!whole && !sample.is_noise()) sample.add(gather(kGroups / 4, kGroups));
   return sample;
 }
 
@@ -59,13 +94,14 @@ Sample take_sample(const Byte* plane, std::size_t count) {
 class Ranking {
  public:
   Ranking(const std::uint16_t* counts, std::size_t alphabet) {
+    std::size_t size = 0;
     for (std::size_t value = 0; value < alphabet; ++value) {
-      entries_[size_] = counts[value] << 8 | value;
-      size_ += counts[value] != 0 ? 1 : 0;
+      entries_[size] = counts[value] << 8 | value;
+      size += counts[value] != 0 ? 1 : 0;
     }
-    const auto end = entries_.begin() + size_;
-    size_ = std::min(size_, kMostSymbols);
-    std::nth_element(entries_.begin(), entries_.begin() + size_, end, std::greater());
+    size_ = std::min(size, kMostSymbols);
+    std::nth_element(entries_.begin(), entries_.begin() + size_, entries_.begin() + size,
+                     std::greater());
     std::sort(entries_.begin(), entries_.begin() + size_, std::greater());
   }
 
@@ -123,43 +159,40 @@ Cost choose_tiers(const Ranking& ranking, std::uint32_t sample_size, Cost header
 
 Plan plan_plane(const Byte* plane, std::size_t count) {
   Plan best{.expected_size = count};
-  if (count < 16 * kGroupSize) return best;
+  if (count < 8 * kGroupSize) return best;
   Sample sample = take_sample(plane, count);
   if (sample.is_noise()) return best;
+  const bool has_runs = sample.has_runs();
 
   const Cost header = std::uint64_t{kTierHeaderBytes} * 8 * kBit * sample.size / count;
   Cost least = sample.size * 8 * kBit;
-  unsigned constant_bits = 0;
-  // With few different values, setting bits aside only adds a pass.
-  const bool spread_out = std::uint64_t{sample.equal_pairs} * 8 < sample.all_pairs();
+  bool low_bits_constant = true;
   for (unsigned shift = 0; shift < 8; ++shift) {
-    const std::size_t alphabet = 256 >> shift;
-    std::uint32_t odd = 0;
-    for (std::size_t value = 1; value < alphabet; value += 2) odd += sample.counts[value];
-    const bool next_bit_constant = constant_bits == shift && (odd == 0 || odd == sample.size);
-
-    Plan plan{.shift = shift, .low_bits_constant = shift > 0 && constant_bits == shift};
-    const Ranking ranking(sample.counts.data(), alphabet);
-    Cost cost =
-        shift == 0 ? 0 : sample.size * ((plan.low_bits_constant ? 0 : shift * kBit) + kPass);
-    if (ranking.size() > 1) cost += choose_tiers(ranking, sample.size, header, plan);
-    if (ranking.size() == 1) {
-      // The encoder notices if the rest is really constant; this tier is for when it is not quite.
-      plan.tiers[plan.tier_count++] = {.bits = 1, .symbols = {ranking.value(0)}, .skewed = true};
+    const bool next_bit_constant = low_bits_constant && sample.lowest_bit_is_constant();
+    // Tiers suit a handful of common values; with fewer, setting more bits aside only wastes them.
+    if (sample.variety() <= kWidestVariety) {
+      Plan plan{.shift = shift, .low_bits_constant = shift > 0 && low_bits_constant};
+      Cost cost = shift == 0 ? 0 : sample.size * ((low_bits_constant ? 0 : shift * kBit) + kPass);
+      const Ranking ranking(sample.counts.data(), 256 >> shift);
+      if (ranking.size() > 1) {
+        cost += choose_tiers(ranking, sample.size, header, plan);
+      } else {
+        // The encoder notices if the rest is really constant; this tier is for when it is not
+        // quite.
+        plan.tiers[plan.tier_count++] = {.bits = 1, .symbols = {ranking.value(0)}, .skewed = true};
+      }
+      if (cost < least) {
+        least = cost;
+        best = plan;
+      }
+      // A sign that is constant shows only when all else has been set aside.
+      if (ranking.size() == 1 || (sample.variety() < kNarrowestVariety && shift < 4)) break;
     }
-    if (cost < least) {
-      least = cost;
-      best = plan;
-    }
-    if (ranking.size() == 1 || !spread_out) break;
-
-    if (next_bit_constant) ++constant_bits;
-    for (std::size_t value = 0; value < alphabet / 2; ++value) {
-      sample.counts[value] = sample.counts[2 * value] + sample.counts[2 * value + 1];
-    }
+    low_bits_constant = next_bit_constant;
+    sample.drop_lowest_bit();
   }
   best.expected_size = std::uint64_t{least} * count / sample.size / (8 * kBit);
-  best.has_runs = sample.has_runs();
+  best.has_runs = has_runs;
   return best;
 }
 

@@ -8,7 +8,9 @@
 
 namespace ckpt::codec {
 
-void fail_to_decode() { throw Error(ErrorKind::corrupt, "its data is damaged: it does not decode"); }
+void fail_to_decode() {
+  throw Error(ErrorKind::corrupt, "its data is damaged: it does not decode");
+}
 
 const Byte* PlaneReader::take(std::size_t count) {
   if (count > static_cast<std::size_t>(end_ - next_)) fail_to_decode();

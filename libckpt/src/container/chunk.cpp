@@ -47,7 +47,8 @@ void encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference,
   const MutableBytes fields = record.subspan(kRecordHeaderSize);
   store(fields.data(), header.blob);
   store(&fields[kBlockAt], header.block);
-  store(&fields[kHashAt], header.hash);
+  // Coding came first, since it can write while it waits for the block to come from memory.
+  store(&fields[kHashAt], codec::hash128(block));
   store(&fields[kReferenceAt], header.reference.blob);
   store<std::uint8_t>(&fields[kPredictorAt], static_cast<std::uint8_t>(predictor) |
                                                  (header.reference.in_base ? kInBase : 0));

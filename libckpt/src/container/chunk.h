@@ -45,7 +45,8 @@ struct BlobShape {
 // noticed even in the right place.
 inline std::uint32_t tag_of(const Hash& hash) { return load<std::uint32_t>(hash.data()); }
 
-// Appends a prepared record. `header.reference` is on offer, and `reference` holds its bytes.
+// Appends a prepared record. `header.reference` is on offer, and `reference` holds its bytes. The
+// hash is filled in here.
 void encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference, Buffer& out);
 
 // Reads the given range of a reference's blob.

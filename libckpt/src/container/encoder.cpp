@@ -134,15 +134,13 @@ void Encoder::write_chunks(
     out.extend(pieces.size());
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       const auto [item, offset, size] = pieces[i];
+      if (size == 0) continue;
       const PendingBlob& blob = pending_[item];
       const codec::Scratch room(size);
       const Bytes block = view(item, offset, room.bytes());
       const ChunkHeader header{.blob = static_cast<std::uint32_t>(first_pending_ + item),
                                .block = static_cast<std::uint32_t>((start + offset) / kBlockSize),
-                               .hash = codec::hash128(block),
                                .reference = blob.reference};
-      store(out.data() + i, finiteness(blob.dtype, block));
-      if (size == 0) continue;
 
       const Predictor predictor = blob.reference.predictor;
       const codec::Scratch reference_room(
@@ -153,6 +151,7 @@ void Encoder::write_chunks(
                                             reference_room.bytes())
               : Bytes();
       encode_chunk(header, blob.dtype, block, reference, out);
+      store(out.data() + i, finiteness(blob.dtype, block));
     }
   };
   const auto consume = [&](io::Pieces pieces, Buffer& out) {
