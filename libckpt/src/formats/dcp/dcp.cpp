@@ -1,14 +1,12 @@
 #include "formats/dcp/dcp.h"
 
-#include <ckpt/walk.h>
-
 #include <algorithm>
-#include <map>
 
 #include "core/fail.h"
 #include "core/graph.h"
 #include "formats/dcp/plan.h"
 #include "formats/dcp/shards.h"
+#include "formats/dcp/store.h"
 #include "io/directory.h"
 
 namespace ckpt::formats::dcp {
@@ -20,79 +18,22 @@ constexpr std::string_view kLightningFile = "meta.pt";
 // Lists get None for the items that were not saved.
 constexpr std::uint64_t kMostMissingItems = 1'000'000;
 
-// Opens each file, and each checkpoint within a file, once.
-class Store {
- public:
-  Store(const io::Path& directory, const OpenOptions& options, Checkpoint& whole)
-      : directory_(directory), options_(options), whole_(whole) {}
-
-  Checkpoint open_whole(std::string_view name) { return open_part({.file = std::string(name)}); }
-
-  Node value_of(const Chunk& chunk) {
-    if (chunk.key.is(Kind::null)) return open_part(chunk).root;
-    const auto [entry, is_new] = roots_.try_emplace({chunk.file, chunk.start});
-    if (is_new) entry->second = open_part(chunk).root;
-    const Node* value = entry->second.find(chunk.key);
-    if (!value) fail(ErrorKind::corrupt, "{} does not hold {}", chunk.file, repr(chunk.key));
-    if (!value->is(Kind::bytes)) return *value;
-    return ckpt::open(own(value->as_bytes()), directory_ / chunk.file, options_).root;
-  }
-
-  std::function<void()> take_audit() {
-    return [audits = std::move(audits_)] {
-      for (const auto& audit : audits) audit();
-    };
-  }
-
- private:
-  const SourcePtr& file(const std::string& name) {
-    SourcePtr& source = files_[name];
-    if (source) return source;
-    if (!io::is_plain_name(name)) {
-      fail(ErrorKind::corrupt, "its .metadata names the file {}, which is outside it", repr(name));
-    }
-    const std::optional<io::Status> status = io::status_of(directory_ / name);
-    if (!status || status->type != io::Status::Type::file) {
-      fail(ErrorKind::corrupt, "the file {} is missing", repr(name));
-    }
-    source = io::file_source(io::File::open(directory_ / name));
-    whole_.files.push_back(directory_ / name);
-    whole_.stored_size += source->size();
-    return source;
-  }
-
-  Checkpoint open_part(const Chunk& chunk) {
-    const SourcePtr& bytes = file(chunk.file);
-    const std::string name = directory_ / chunk.file;
-    const std::uint64_t rest = bytes->size() - std::min(bytes->size(), chunk.start);
-    Checkpoint part = naming_file(name, [&] {
-      return ckpt::open(slice(bytes, chunk.start, chunk.length.value_or(rest)), name, options_);
-    });
-    if (chunk.file != kMetadataFile) whole_.checksummed = whole_.checksummed && part.checksummed;
-    if (part.audit) audits_.push_back(std::move(part.audit));
-    return part;
-  }
-
-  const io::Path& directory_;
-  const OpenOptions& options_;
-  Checkpoint& whole_;
-  std::map<std::string, SourcePtr> files_;
-  std::map<std::pair<std::string, std::uint64_t>, Node> roots_;
-  std::vector<std::function<void()>> audits_;
-};
+std::vector<Item> read_plan(Store& store, Map& metadata) {
+  const SourcePtr file = store.file(std::string(kMetadataFile));
+  // Every pickle that PyTorch writes starts with the PROTO instruction.
+  if (file->size() > 0 && slice(file, 0, 1)->read_all() == "\x80") return read_pickled_plan(file);
+  Checkpoint native = store.open_part({.file = std::string(kMetadataFile)});
+  metadata = std::move(native.metadata);
+  return read_native_plan(native.root);
+}
 
 Node read_item(const Item& item, Store& store) {
   if (!item.tensor) return store.value_of(item.chunks[0]);
   Tensor tensor = *item.tensor;
   std::vector<Shard> shards;
+  shards.reserve(item.chunks.size());
   for (const Chunk& chunk : item.chunks) {
-    const Node part = store.value_of(chunk);
-    if (!part.is(Kind::tensor) || !part.tensor().source || part.tensor().dtype != tensor.dtype ||
-        part.tensor().shape != chunk.sizes) {
-      fail(ErrorKind::corrupt, "its shard in {} is not what .metadata describes", chunk.file);
-    }
-    tensor.attributes = part.tensor().attributes;
-    shards.push_back({chunk.offsets, chunk.sizes, part.tensor().source});
+    shards.push_back({chunk.offsets, chunk.sizes, store.shard_of(chunk, tensor.dtype)});
   }
   tensor.source = join(tensor, std::move(shards));
   return tensor;
@@ -172,10 +113,9 @@ std::optional<Checkpoint> open_directory(const std::filesystem::path& directory,
   }
   Checkpoint checkpoint{.format = Format::dcp, .checksummed = true};
   Store store(directory, options, checkpoint);
-  const Checkpoint metadata = store.open_whole(kMetadataFile);
-  checkpoint.metadata = metadata.metadata;
   TreeBuilder tree;
-  for (const Item& item : read_plan(metadata)) {
+  for (const Item& item : expecting_structure(
+           "its .metadata", [&] { return read_plan(store, checkpoint.metadata); })) {
     try {
       expecting_structure("its .metadata", [&] { tree.insert(item, read_item(item, store)); });
     } catch (const Error& error) {
@@ -183,7 +123,7 @@ std::optional<Checkpoint> open_directory(const std::filesystem::path& directory,
     }
   }
   if (io::status_of(directory / kLightningFile)) {
-    Node rest = store.open_whole(kLightningFile).root;
+    Node rest = store.open_part({.file = std::string(kLightningFile)}).root;
     if (!rest.is(Kind::map)) rest = Map{{kLightningFile, rest}};
     Map& root = tree.root().map();
     for (const auto& [key, value] : rest.map()) {

@@ -1,1 +1,1 @@
-core_sources += files('dcp.cpp', 'plan.cpp', 'shards.cpp')
+core_sources += files('dcp.cpp', 'plan.cpp', 'shards.cpp', 'store.cpp')

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "core/fail.h"
+#include "formats/pickle/builtins.h"
+#include "formats/pickle/unpickler.h"
 #include "formats/storage/view.h"
 #include "formats/torch/names.h"
 
@@ -11,81 +13,84 @@ namespace {
 
 using storage::shape_of;
 
-// An attribute of a pickled dataclass, unless it is absent or None.
-const Node* optional_field(const Node& object, const char* name) {
-  const Node* value = object.object().state.find(name);
+// A map's value, unless it is absent or None.
+const Node* optional_field(const Node& fields, const char* name) {
+  const Node* value = fields.find(name);
   return value && !value->is(Kind::null) ? value : nullptr;
 }
-const Node& field(const Node& object, const char* name) { return object.object().state[name]; }
 
-// TensorProperties has been pickled both as a dict and as a tuple.
-DType dtype_in(const Node& properties) {
-  const Node& state = properties.object().state;
-  return torch::dtype_of(state.is(Kind::map) ? state["dtype"] : state[0]);
-}
-
-class PickledPlan {
+// Cuts each dataclass down to a tuple of what we need, as it is read: there are five to a tensor.
+class MetadataDialect final : public pickle::Dialect {
  public:
-  explicit PickledPlan(const Node& metadata) : metadata_(metadata) {
-    for (const auto& [index, place] : field(metadata, "storage_data").map()) {
-      const Node* offset = optional_field(index, "offset");
-      places_[{field(index, "fqn").as_text(), offset ? shape_of(*offset) : Shape()}] = place;
-    }
+  std::optional<Node> call(const Object& function, const Node& arguments) override {
+    if (pickle::is_named(function, "torch", "Size")) return arguments[0];
+    return std::nullopt;
   }
 
-  std::vector<Item> items() const {
-    std::vector<Item> items;
-    const Node* paths = optional_field(metadata_, "planner_data");
-    for (const auto& [name, description] : field(metadata_, "state_dict_metadata").map()) {
-      Item& item = items.emplace_back(Item{name.as_text()});
-      if (const Node* path = paths ? paths->find(name) : nullptr) item.path = path->items();
-      if (optional_field(description, "chunks")) {
-        add_tensor(item, description);
-      } else {
-        item.chunks.push_back(locate(item.name, {}));
-      }
+  std::optional<Node> build(const Object& object, const Node& state) override {
+    const std::string& name = object.name;
+    if (name == "Metadata") return state;
+    // Its state has been both a dict and a tuple.
+    if (name == "TensorProperties") return state.is(Kind::map) ? state["dtype"] : state[0];
+    if (name == "ChunkStorageMetadata") return Node::tuple({state["offsets"], state["sizes"]});
+    if (name == "TensorStorageMetadata") {
+      return Node::tuple({state["properties"], state["size"], state["chunks"]});
     }
-    return items;
+    if (name == "MetadataIndex") {
+      const Node* offsets = optional_field(state, "offset");
+      return Node::tuple({state["fqn"], offsets ? *offsets : Node::tuple()});
+    }
+    if (name != "_StorageInfo") return std::nullopt;
+    if (const Node* transforms = optional_field(state, "transform_descriptors")) {
+      fail(ErrorKind::unsupported,
+           "was saved through the extensions {}, which libckpt does not read; convert it with "
+           "torch.distributed.checkpoint.format_utils",
+           repr(*transforms));
+    }
+    return Node::tuple({state["relative_path"], state["offset"], state["length"]});
   }
+};
 
- private:
-  void add_tensor(Item& item, const Node& description) const {
-    item.tensor = {dtype_in(field(description, "properties")),
-                   shape_of(field(description, "size"))};
-    for (const Node& stored : field(description, "chunks").items()) {
-      const Tensor part{item.tensor->dtype, shape_of(field(stored, "sizes"))};
-      if (part.element_count() == 0) continue;
-      Chunk& chunk =
-          item.chunks.emplace_back(locate(item.name, shape_of(field(stored, "offsets"))));
-      chunk.sizes = part.shape;
-      // With SerializationFormat.SAFETENSORS, the length is that of the bare elements, and the
-      // start that of one safetensors file with all the tensors.
-      if (chunk.length == part.byte_size()) {
-        chunk.length.reset();
-        chunk.key = item.name;
-      }
+class Places {
+ public:
+  explicit Places(const Map& storage_data) {
+    for (const auto& [index, place] : storage_data) {
+      places_[{index[0].as_text(), shape_of(index[1])}] = &place;
     }
   }
 
   Chunk locate(const std::string& name, const Shape& offsets) const {
     const auto found = places_.find({name, offsets});
     if (found == places_.end()) fail(ErrorKind::mismatch, "no file holds {}", repr(name));
-    const Node& place = found->second;
-    if (const Node* transforms = optional_field(place, "transform_descriptors")) {
-      fail(ErrorKind::unsupported,
-           "was saved through the extensions {}, which libckpt does not read; convert it with "
-           "torch.distributed.checkpoint.format_utils",
-           repr(*transforms));
-    }
+    const Node& place = *found->second;
     return {.offsets = offsets,
-            .file = field(place, "relative_path").as_text(),
-            .start = field(place, "offset").as_unsigned(),
-            .length = field(place, "length").as_unsigned()};
+            .file = place[0].as_text(),
+            .start = place[1].as_unsigned(),
+            .length = place[2].as_unsigned()};
   }
 
-  const Node& metadata_;
-  std::map<std::pair<std::string, Shape>, Node> places_;
+ private:
+  std::map<std::pair<std::string_view, Shape>, const Node*> places_;
 };
+
+Item read_pickled_item(const std::string& name, const Node& description, const Places& places) {
+  if (!description.is(Kind::tuple)) return {.name = name, .chunks = {places.locate(name, {})}};
+  Item item{.name = name,
+            .tensor = Tensor{torch::dtype_of(description[0]), shape_of(description[1])}};
+  for (const Node& box : description[2].items()) {
+    const Tensor part{item.tensor->dtype, shape_of(box[1])};
+    if (part.element_count() == 0) continue;
+    Chunk& chunk = item.chunks.emplace_back(places.locate(name, shape_of(box[0])));
+    chunk.sizes = part.shape;
+    // With SerializationFormat.SAFETENSORS, the length is that of the bare elements, and the start
+    // that of one safetensors file with all the tensors.
+    if (chunk.length == part.byte_size()) {
+      chunk.length.reset();
+      chunk.key = name;
+    }
+  }
+  return item;
+}
 
 Item read_native_item(const std::string& name, const Node& description) {
   Item item{name};
@@ -112,15 +117,29 @@ Item read_native_item(const std::string& name, const Node& description) {
 
 }  // namespace
 
-std::vector<Item> read_plan(const Checkpoint& metadata) {
-  return expecting_structure("its .metadata", [&] {
-    if (metadata.format != Format::ckz) return PickledPlan(metadata.root).items();
-    std::vector<Item> items;
-    for (const auto& [name, description] : metadata.root.map()) {
-      items.push_back(read_native_item(name.as_text(), description));
-    }
-    return items;
-  });
+std::vector<Item> read_pickled_plan(const SourcePtr& file) {
+  MetadataDialect dialect;
+  std::uint64_t position = 0;
+  const Node metadata = pickle::load(file, position, dialect);
+  const Places places(metadata["storage_data"].map());
+  const Node* paths = optional_field(metadata, "planner_data");
+  const Map& descriptions = metadata["state_dict_metadata"].map();
+  std::vector<Item> items;
+  items.reserve(descriptions.size());
+  for (const auto& [name, description] : descriptions) {
+    items.push_back(read_pickled_item(name.as_text(), description, places));
+    if (const Node* path = paths ? paths->find(name) : nullptr) items.back().path = path->items();
+  }
+  return items;
+}
+
+std::vector<Item> read_native_plan(const Node& root) {
+  std::vector<Item> items;
+  items.reserve(root.map().size());
+  for (const auto& [name, description] : root.map()) {
+    items.push_back(read_native_item(name.as_text(), description));
+  }
+  return items;
 }
 
 }  // namespace ckpt::formats::dcp

@@ -1,7 +1,9 @@
 // What a directory's .metadata file says: which values there are, and where their pieces lie.
 #pragma once
 
-#include <ckpt/checkpoint.h>
+#include <ckpt/tree.h>
+
+#include <optional>
 
 namespace ckpt::formats::dcp {
 
@@ -22,7 +24,9 @@ struct Item {
   std::vector<Chunk> chunks{};
 };
 
-// From PyTorch's pickle, or from the ckz that libckpt writes in its place.
-std::vector<Item> read_plan(const Checkpoint& metadata);
+// From PyTorch's pickle.
+std::vector<Item> read_pickled_plan(const SourcePtr& file);
+// From the tree of the ckz that libckpt writes in its place.
+std::vector<Item> read_native_plan(const Node& root);
 
 }  // namespace ckpt::formats::dcp

@@ -44,6 +44,8 @@ struct Value {
   // The longest chain of containers from here down that the graph does not hold. Most containers
   // are arguments that die at once, so it gets only enough to break cycles and deep nesting.
   unsigned loose = 0;
+  // Whether anything but the stack may hold it. Only such a value can become part of a cycle.
+  bool is_shared = false;
 };
 
 class Machine {
@@ -86,7 +88,7 @@ class Machine {
       case Op::mark: marks_.push_back(stack_.size()); break;
       case Op::pop: stack_.resize(stack_.size() == floor() ? take_mark() : last(1)); break;
       case Op::pop_mark: stack_.resize(take_mark()); break;
-      case Op::duplicate: stack_.push_back(stack_[last(1)]); break;
+      case Op::duplicate: stack_.push_back(share_top()); break;
       case Op::put1:
       case Op::put4: put(number); break;
       case Op::memoize: put(puts_); break;
@@ -117,7 +119,7 @@ class Machine {
       case Op::new_object_with_keywords: instantiate(last(3), Object::Form::instance); break;
       case Op::old_object: make_old_object(take_mark()); break;
       case Op::build: build(last(1)); break;
-      case Op::persistent: yield(last(1), dialect_.persistent(stack_[last(1)].node)); break;
+      case Op::persistent: yield(last(1), dialect_.persistent(stack_[last(1)].node), true); break;
       default: stack_.push_back({literal(instruction)});
     }
   }
@@ -175,34 +177,40 @@ class Machine {
   }
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
 
-  // Replaces the operands by what was made of them.
-  void yield(std::size_t start, Node result) {
-    unsigned loose = 1;
-    for (std::size_t i = start; i < stack_.size(); ++i)
-      loose = std::max(loose, stack_[i].loose + 1);
-    if (loose > kLongestLooseChain && !result.is_scalar()) {
-      graph_.add(result);
-      loose = 0;
+  // Removes the operands, which `holder` may now hold.
+  void absorb(std::size_t start, Value& holder) {
+    for (std::size_t i = start; i < stack_.size(); ++i) {
+      holder.loose = std::max(holder.loose, stack_[i].loose + 1);
     }
     stack_.resize(start);
-    stack_.push_back({std::move(result), loose});
+    if (holder.loose <= kLongestLooseChain) return;
+    graph_.add(holder.node);
+    holder.loose = 0;
+  }
+
+  // Replaces the operands by what was made of them.
+  void yield(std::size_t start, Node result, bool is_shared = false) {
+    Value value{std::move(result), 0, is_shared};
+    absorb(start, value);
+    stack_.push_back(std::move(value));
   }
 
   // The value below the operands, which is about to be changed.
-  Node& target(std::size_t start) {
+  Value& target(std::size_t start) {
     if (start <= floor()) malformed("an instruction lacks operands");
-    Node& node = stack_[start - 1].node;
-    if (node.is(Kind::object) && node.object().form == Object::Form::reference) {
+    Value& value = stack_[start - 1];
+    if (value.node.is(Kind::object) && value.node.object().form == Object::Form::reference) {
       malformed("it changes a class");
     }
-    if (node.identity() != last_target_) last_target_ = graph_.add(node).identity();
-    return node;
+    if (value.is_shared) graph_.add(value.node);
+    return value;
   }
 
   // An object may turn out to be a map or a tensor after something has referred to it.
-  void replace(Node& object, Node replacement) {
-    replacements_[object.identity()] = graph_.add(replacement);
-    object = std::move(replacement);
+  void replace(Value& object, Node replacement) {
+    if (object.is_shared) replacements_[object.node.identity()] = graph_.add(replacement);
+    object.node = std::move(replacement);
+    ++object.loose;
   }
   void update(Node& node) const {
     if (!node.is(Kind::object)) return;
@@ -210,9 +218,14 @@ class Machine {
     if (found != replacements_.end()) node = found->second;
   }
 
+  Value share_top() {
+    Value& top = stack_[last(1)];
+    top.is_shared = true;
+    return top;
+  }
+
   void put(std::uint64_t slot) {
-    const Value& top = stack_[last(1)];
-    if (const auto found = memo_.find(slot); found != memo_.end()) found->second = top;
+    if (const auto found = memo_.find(slot); found != memo_.end()) found->second = share_top();
     ++puts_;
   }
 
@@ -235,11 +248,12 @@ class Machine {
   }
 
   void append(std::size_t start, Kind kind) {
-    Node& node = target(start);
+    Value& value = target(start);
+    Node& node = value.node;
     if (!node.is(kind) && !node.is(Kind::object)) malformed("it appends to what takes no items");
     std::vector<Node>& items = node.is(kind) ? node.items() : node.object().items;
     for (std::size_t i = start; i < stack_.size(); ++i) items.push_back(std::move(stack_[i].node));
-    stack_.resize(start);
+    absorb(start, value);
   }
 
   void move_entries(std::size_t start, Map& map) {
@@ -256,14 +270,14 @@ class Machine {
   }
 
   void set_items(std::size_t start) {
-    Node& node = target(start);
-    if (node.is(Kind::object)) {
+    Value& value = target(start);
+    if (value.node.is(Kind::object)) {
       Map subclass;
-      subclass.type = graph_.add(node.object());
-      replace(node, std::move(subclass));
+      subclass.type = value.node.object();
+      replace(value, std::move(subclass));
     }
-    move_entries(start, node.map());
-    stack_.resize(start);
+    move_entries(start, value.node.map());
+    absorb(start, value);
   }
 
   Node reference(std::string module, std::string name) const {
@@ -313,7 +327,7 @@ class Machine {
     }
     for (const Node& argument : arguments.items()) charge_for(argument);
     if (value->is(Kind::object)) named(*value);
-    yield(start, std::move(*value));
+    yield(start, std::move(*value), true);
   }
 
   void instantiate(std::size_t start, Object::Form form) {
@@ -339,18 +353,19 @@ class Machine {
   }
 
   void build(std::size_t start) {
-    Node& node = target(start);
-    const Node state = std::move(stack_[start].node);
-    stack_.pop_back();
-    if (node.is(Kind::object)) {
-      if (std::optional<Node> value = dialect_.build(node.object(), state)) {
-        replace(node, std::move(*value));
-        return;
-      }
+    Value& value = target(start);
+    Node& node = value.node.is(Kind::map) ? value.node.map().type : value.node;
+    const Node& state = stack_[start].node;
+    if (!node.object().state.is(Kind::null)) malformed("it sets an object's state twice");
+    std::optional<Node> built;
+    if (value.node.is(Kind::object)) built = dialect_.build(node.object(), state);
+    if (built) {
+      replace(value, std::move(*built));
+      value.is_shared = true;
+    } else {
+      node.object().state = state;
     }
-    Object& object = node.is(Kind::map) ? graph_.add(node.map().type).object() : node.object();
-    if (!object.state.is(Kind::null)) malformed("it sets an object's state twice");
-    object.state = state;
+    absorb(start, value);
   }
 
   // Brings early references up to date, and reads the bytes that no dialect took.
@@ -384,7 +399,6 @@ class Machine {
   std::unordered_map<std::uint64_t, std::optional<Value>> memo_;
   // By the identity of objects that the graph keeps alive.
   std::unordered_map<const void*, Node> replacements_;
-  const void* last_target_ = nullptr;
   std::uint64_t puts_ = 0, copies_left_ = 0;
   bool has_old_names_ = true, has_unread_bytes_ = false;
 };

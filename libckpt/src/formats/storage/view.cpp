@@ -11,6 +11,9 @@
 namespace ckpt::formats::storage {
 namespace {
 
+// Stride 0 lets a few stored bytes stand for any number.
+constexpr std::uint64_t kMostBroadcastBytes = std::uint64_t{64} << 30;
+
 // Some of a storage's elements, or all of them in another order.
 class Part final : public Source {
  public:
@@ -82,6 +85,11 @@ SourcePtr Views::view(const SourcePtr& storage, const Layout& layout) {
   if (elements != storage) {
     const auto [known, is_new] = views_.try_emplace({storage.get(), layout}, elements);
     if (!is_new) return known->second;
+  }
+  broadcast_bytes_ += elements->size() - std::min(elements->size(), storage->size());
+  if (broadcast_bytes_ > kMostBroadcastBytes) {
+    fail(ErrorKind::limit, "its broadcast tensors expand by more than {} bytes",
+         kMostBroadcastBytes);
   }
   *claimed += static_cast<double>(elements->size());
   return elements;

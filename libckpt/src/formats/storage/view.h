@@ -35,6 +35,7 @@ class Views {
   std::map<std::pair<const Source*, Layout>, SourcePtr> views_;
   // The sizes of each storage's views, added up.
   std::unordered_map<SourcePtr, std::shared_ptr<double>> claims_;
+  std::uint64_t broadcast_bytes_ = 0;
 };
 
 // From a tuple or list of counts, or a torch.Size.

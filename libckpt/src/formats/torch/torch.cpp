@@ -44,6 +44,10 @@ Node read_pickles(const SourcePtr& file) {
 
 std::optional<Checkpoint> open(const Input& input, const OpenOptions& options) {
   if (zip::is_archive(input)) {
+    // It is many zip files in a row, which would look like damage.
+    if (input.path.extension() == ".distcp") {
+      fail(ErrorKind::unsupported, "is one part of a distributed checkpoint; name its directory");
+    }
     return read_archive(std::make_shared<const zip::Archive>(input, options));
   }
   if (is_legacy(input.head)) {
