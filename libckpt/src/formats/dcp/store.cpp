@@ -1,6 +1,7 @@
 #include "formats/dcp/store.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 
@@ -47,12 +48,18 @@ class Store::SavedShard final : public Source {
       : file_(std::move(file)), range_(file_->range_of(chunk)), expected_(std::move(expected)) {}
 
   std::uint64_t size() const override { return expected_.byte_size(); }
-  void check() const override { kept()->check(); }
+  void check() const override {
+    if (!was_read_whole_) kept()->check();
+  }
 
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
-    const bool is_only_read = out.size() == size();
-    (is_only_read ? open() : kept())->read(offset, out);
+    if (out.size() < size()) {
+      kept()->read(offset, out);
+      return;
+    }
+    open()->read(0, out);
+    was_read_whole_ = true;
   }
 
   SourcePtr open() const {
@@ -70,6 +77,7 @@ class Store::SavedShard final : public Source {
   std::shared_ptr<const File> file_;
   SourcePtr range_;
   Tensor expected_;
+  mutable std::atomic<bool> was_read_whole_ = false;
   mutable std::mutex mutex_;
   mutable SourcePtr kept_;
 };
@@ -90,6 +98,8 @@ const std::shared_ptr<const Store::File>& Store::open_file(const std::string& na
   whole_.stored_size += file->bytes->size();
   return file;
 }
+
+SourcePtr Store::file(const std::string& name) { return open_file(name)->bytes; }
 
 Checkpoint Store::open_part(const Chunk& chunk) {
   const File& file = *open_file(chunk.file);

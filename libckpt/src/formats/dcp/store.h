@@ -15,7 +15,7 @@ class Store {
   Store(const std::filesystem::path& directory, const OpenOptions& options, Checkpoint& whole)
       : directory_(directory), options_(options), whole_(whole) {}
 
-  SourcePtr file(const std::string& name) { return open_file(name)->bytes; }
+  SourcePtr file(const std::string& name);
   Checkpoint open_part(const Chunk& chunk);
   Node value_of(const Chunk& chunk);
   SourcePtr shard_of(const Chunk& chunk, DType dtype);

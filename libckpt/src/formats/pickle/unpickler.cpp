@@ -19,7 +19,7 @@ namespace {
 constexpr std::uint64_t kNewestProtocol = 5;
 constexpr std::uint64_t kLongestEagerBytes = 4096;
 constexpr std::size_t kLongestName = 1024;
-constexpr unsigned kLongestLooseChain = 8;
+constexpr unsigned kLongestLooseChain = 32;
 // Calls copy their arguments, which the memo can hand out again and again.
 constexpr std::uint64_t kCopiesPerByte = 16;
 

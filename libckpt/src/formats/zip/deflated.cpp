@@ -2,6 +2,8 @@
 
 #include <isa-l/igzip_lib.h>
 
+#include <algorithm>
+
 #include "core/bytes.h"
 #include "formats/zip/layout.h"
 
@@ -11,6 +13,7 @@ namespace {
 constexpr std::size_t kStep = 256 << 10;
 constexpr std::uint64_t kLargestInMemory = 64 << 10;
 constexpr std::uint64_t kMemoryBudget = 32 << 20;
+constexpr std::size_t kLookAhead = 64;  // Entries.
 
 // One entry's bytes, in order.
 class Inflation {
@@ -75,76 +78,92 @@ class Inflation {
 
 class Inflater::Inflated final : public Source {
  public:
-  Inflated(Inflater& inflater, ArchivePtr archive, const Entry& entry)
-      : inflater_(inflater), archive_(std::move(archive)), entry_(entry) {}
+  Inflated(Inflater& inflater, ArchivePtr archive, std::size_t number)
+      : inflater_(inflater), archive_(std::move(archive)), number_(number) {}
 
-  std::uint64_t size() const override { return entry_.size; }
-  std::uint64_t stored_size() const override { return entry_.stored_size; }
-
-  void check() const override {
-    const std::scoped_lock lock(mutex_);
-    if (failure_) std::rethrow_exception(failure_);
-    if (inflated_) return;
-    try {
-      inflate();
-      inflated_ = true;
-    } catch (const Error&) {
-      failure_ = std::current_exception();
-      throw;
-    }
-  }
+  std::uint64_t size() const override { return archive_->entries()[number_].size; }
+  std::uint64_t stored_size() const override { return archive_->entries()[number_].stored_size; }
+  void check() const override { inflater_.result_for(*archive_, number_); }
 
  private:
-  void inflate() const {
-    if (!inflater_.reserve_memory(size())) {
-      spooled_at_ = inflater_.spool(*archive_, entry_);
-      return;
-    }
-    Inflation inflation(*archive_, entry_);
-    memory_.resize(size());
-    inflation.read(mutable_bytes_of(memory_));
-    inflation.finish();
-  }
-
   void fill(std::uint64_t offset, MutableBytes out) const override {
-    check();
-    if (memory_.empty()) {
-      inflater_.spool_->read_at(spooled_at_ + offset, out);
+    const Result& result = inflater_.result_for(*archive_, number_);
+    if (result.spool) {
+      result.spool->read_at(result.spooled_at + offset, out);
     } else {
-      std::memcpy(out.data(), &memory_[offset], out.size());
+      std::memcpy(out.data(), &result.memory[offset], out.size());
     }
   }
 
   Inflater& inflater_;
   ArchivePtr archive_;
-  const Entry& entry_;
-  mutable std::mutex mutex_;
-  mutable bool inflated_ = false;
-  mutable std::exception_ptr failure_;
-  mutable std::string memory_;
-  mutable std::uint64_t spooled_at_ = 0;
+  std::size_t number_;
 };
 
 SourcePtr Inflater::open(ArchivePtr archive, const Entry& entry) {
-  return std::make_shared<Inflated>(*this, std::move(archive), entry);
-}
-
-bool Inflater::reserve_memory(std::uint64_t size) {
-  return size <= kLargestInMemory && (memory_asked_for_ += size) <= kMemoryBudget;
-}
-
-std::uint64_t Inflater::spool(const Archive& archive, const Entry& entry) {
+  const std::size_t number = &entry - archive->entries().data();
   const std::scoped_lock lock(mutex_);
-  if (!spool_) spool_ = io::File::scratch(spool_directory_);
-  const std::uint64_t start = spool_->status().size;
+  if (results_.empty()) results_ = std::vector<Result>(archive->entries().size());
+  results_[number].is_opened = true;
+  return std::make_shared<Inflated>(*this, std::move(archive), number);
+}
+
+// Threads read a tensor together, so all but one would wait. They take the next entries instead.
+const Inflater::Result& Inflater::result_for(const Archive& archive, std::size_t number) {
+  Result& result = results_[number];
+  const std::size_t end = std::min(results_.size(), number + kLookAhead);
+  for (std::size_t next = number + 1; !try_to_inflate(archive, number); ++next) {
+    if (next >= end) {
+      const std::scoped_lock wait(result.mutex);
+    } else if (results_[next].is_opened) {
+      try_to_inflate(archive, next);
+    }
+  }
+  if (result.failure) std::rethrow_exception(result.failure);
+  return result;
+}
+
+bool Inflater::try_to_inflate(const Archive& archive, std::size_t number) {
+  Result& result = results_[number];
+  if (result.is_done) return true;
+  const std::unique_lock lock(result.mutex, std::try_to_lock);
+  if (!lock || result.is_done) return result.is_done;
+  try {
+    inflate(archive, archive.entries()[number], result);
+  } catch (const Error&) {
+    result.failure = std::current_exception();
+  }
+  result.is_done = true;
+  return true;
+}
+
+void Inflater::inflate(const Archive& archive, const Entry& entry, Result& result) {
   Inflation inflation(archive, entry);
-  Buffer buffer;
-  for (std::uint64_t left = entry.size; left > 0; left -= buffer.size()) {
-    inflation.read(buffer.resize(std::min<std::uint64_t>(left, kStep)));
-    spool_->write(buffer.bytes());
+  if (entry.size <= kLargestInMemory && (memory_asked_for_ += entry.size) <= kMemoryBudget) {
+    result.memory.resize(entry.size);
+    inflation.read(mutable_bytes_of(result.memory));
+  } else {
+    Spool& spool = locked_spool();
+    const std::scoped_lock lock(std::adopt_lock, spool.mutex);
+    result.spool = &spool.file;
+    result.spooled_at = spool.file.status().size;
+    Buffer buffer;
+    for (std::uint64_t left = entry.size; left > 0; left -= buffer.size()) {
+      inflation.read(buffer.resize(std::min<std::uint64_t>(left, kStep)));
+      spool.file.write(buffer.bytes());
+    }
   }
   inflation.finish();
-  return start;
+}
+
+Inflater::Spool& Inflater::locked_spool() {
+  const std::scoped_lock lock(mutex_);
+  for (Spool& spool : spools_) {
+    if (spool.mutex.try_lock()) return spool;
+  }
+  Spool& spool = spools_.emplace_back(spool_directory_);
+  spool.mutex.lock();
+  return spool;
 }
 
 std::string inflate_start(const Archive& archive, const Entry& entry, std::size_t count) {
