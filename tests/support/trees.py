@@ -9,6 +9,8 @@ import torch
 def tensor_bytes(tensor):
     """The elements in row-major order, for any dense dtype."""
     flat = tensor.detach().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    # A single element counts as contiguous whatever its stride.
+    flat = flat.as_strided(flat.shape, (1,))
     return flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
 
 

@@ -86,7 +86,7 @@ struct SaveOptions {
   std::optional<Format> format{};
   // If false, an existing file is an error (EEXIST).
   bool replace = true;
-  // Before the umask. A file that is replaced passes on its own.
+  // Before the umask. A file that is replaced passes on its own, as far as these allow.
   std::filesystem::perms permissions = std::filesystem::perms(0666);
   // A ckz file in the same directory: store only the differences from it.
   std::filesystem::path base{};

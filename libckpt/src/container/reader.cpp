@@ -22,23 +22,20 @@ class Reader::State {
     head.resize(io::read_fully(*input, mutable_bytes_of(head)));
     const Features features = naming_file(name, [&] { return parse_file_header(head); });
     input = io::rejoin(std::move(head), std::move(input));
-    if (!features.references && !features.base) {
-      sequence_ = std::make_shared<Sequence>(std::move(input), io::Path());
-      checkpoint_ = {.root = tree_.root(), .metadata = sequence_->metadata()};
-      return;
+    if (features.references || features.base) {
+      const std::optional<io::Status> status = path.empty() ? std::nullopt : io::status_of(path);
+      if (status && status->type == io::Status::Type::file) path_ = path;
+      whole_file_ = path_.empty() ? io::spool(*input, {}) : io::file_source(io::File::open(path));
+      input = io::stream_of(whole_file_, name);
     }
-    const std::optional<io::Status> status = path.empty() ? std::nullopt : io::status_of(path);
-    const bool seekable = status && status->type == io::Status::Type::file;
-    const SourcePtr file = seekable ? io::file_source(io::File::open(path)) : io::spool(*input, {});
-    checkpoint_ = naming_file(name, [&] {
-      return container::open(file, name, seekable ? path : io::Path(), {.thorough = true});
-    });
-    enqueue({{}, checkpoint_.root});
+    sequence_ = std::make_shared<Sequence>(std::move(input), io::Path());
+    checkpoint_ = {.root = tree_.root(), .metadata = sequence_->metadata()};
   }
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
   std::optional<Item> next() {
+    if (whole_file_ && sequence_) switch_to_random_access();
     while (queue_.empty()) {
       const std::optional<Fragment> fragment =
           sequence_ ? sequence_->next_fragment(tree_) : std::nullopt;
@@ -60,6 +57,14 @@ class Reader::State {
   }
 
  private:
+  void switch_to_random_access() {
+    const std::string name = sequence_->name();
+    checkpoint_ =
+        naming_file(name, [&] { return open(whole_file_, name, path_, {.thorough = true}); });
+    sequence_.reset();
+    enqueue({{}, checkpoint_.root});
+  }
+
   void enqueue(const Fragment& fragment) {
     std::vector<NamedTensor> found = tensors(fragment.value);
     if (sequence_) {
@@ -71,7 +76,10 @@ class Reader::State {
     for (const auto& [path, node] : found) queue_.push_back({join_path(prefix, path), node});
   }
 
-  std::shared_ptr<Sequence> sequence_;  // Null where references call for random access.
+  std::shared_ptr<Sequence> sequence_;
+  // Set where references call for random access, which then replaces the sequence.
+  SourcePtr whole_file_;
+  io::Path path_;
   TreeBuilder tree_;
   Checkpoint checkpoint_;
   std::deque<NamedTensor> queue_;

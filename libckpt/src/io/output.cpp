@@ -18,12 +18,21 @@ namespace {
 
 File create_locked(Temporary& temporary, std::filesystem::perms permissions) {
   std::optional<File> file;
-  temporary.create([&] {
-    file.emplace(temporary.path(), O_WRONLY | O_CREAT | O_EXCL, permissions,
-                 temporary.destination());
-  });
-  file->try_lock(LockKind::exclusive);
+  // Until it is locked, gc may take it for abandoned and remove it.
+  while (!file || !link_status_of(temporary.path())) {
+    temporary.create([&] {
+      file.emplace(temporary.path(), O_WRONLY | O_CREAT | O_EXCL, permissions,
+                   temporary.destination());
+    });
+    file->lock(LockKind::exclusive);
+  }
   return std::move(*file);
+}
+
+std::filesystem::perms permissions_for(const OutputOptions& options,
+                                       const std::optional<Status>& replaced) {
+  if (!replaced) return options.permissions;
+  return replaced->permissions & (options.permissions | std::filesystem::perms(0711));
 }
 
 class AtomicFile final : public OutputStream {
@@ -31,10 +40,11 @@ class AtomicFile final : public OutputStream {
   AtomicFile(const Path& path, const OutputOptions& options, const std::optional<Status>& replaced)
       : replace_(options.replace),
         temporary_(path),
-        file_(create_locked(temporary_, replaced ? replaced->permissions : options.permissions)),
+        file_(create_locked(temporary_, permissions_for(options, replaced))),
         writer_(file_) {
     // Undoes the umask. Some file systems have no permissions to set.
-    if (replaced) system().fchmod(file_.descriptor(), static_cast<mode_t>(replaced->permissions));
+    if (replaced)
+      system().fchmod(file_.descriptor(), static_cast<mode_t>(permissions_for(options, replaced)));
   }
 
   std::string name() const override { return temporary_.destination(); }
@@ -43,8 +53,8 @@ class AtomicFile final : public OutputStream {
   void commit() override {
     writer_.finish();
     file_.sync();
-    file_.close();
     temporary_.publish(replace_);
+    file_.close();
     sync_directory(directory_of(temporary_.destination()));
   }
 

@@ -1,5 +1,5 @@
 // The hidden siblings that files are written as: ".NAME.RANDOM.ckpt-tmp". A writer holds an
-// exclusive lock on its temporary from just after creating it until just before renaming it.
+// exclusive lock on its temporary from just after creating it until it has renamed it.
 #pragma once
 
 #include <functional>
