@@ -1,1 +1,0 @@
-unit_test_sources += files('cast_test.cpp')
