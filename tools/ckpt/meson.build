@@ -12,6 +12,8 @@ cli_sources = files(
   'pin.cpp',
   'progress.cpp',
   'recover.cpp',
+  'run_text.cpp',
+  'run_view.cpp',
   'report.cpp',
   'terminal.cpp',
   'verify.cpp',

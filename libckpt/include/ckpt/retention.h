@@ -34,7 +34,7 @@ struct Policy {
 
 struct Decision {
   RunEntry entry{};
-  std::string series{};
+  std::string series{};  // Its name.
   bool keep = true;
   std::vector<std::string> reasons{};  // Never empty.
 };
@@ -43,11 +43,11 @@ struct Plan {
   std::filesystem::path directory{};
   // One for each entry, in the catalog's order.
   std::vector<Decision> decisions{};
-  std::vector<std::string> leftovers{};
+  std::vector<Leftover> leftovers{};
   // What the user should know, such as that step order and time order disagree.
   std::vector<std::string> warnings{};
 
-  // Of the checkpoints that go. A file counts once, and only if its last hard link goes.
+  // A file counts once, and only if its last hard link goes.
   std::uint64_t freed_bytes() const;
 };
 

@@ -67,14 +67,12 @@ struct RunEntry {
   struct File {
     std::uint64_t device = 0, inode = 0, link_count = 0, size = 0;
     Time modified{};
-
-    bool operator==(const File&) const = default;
   };
 
   std::string name{};
   // The files and directories that make it up, `name` first.
   std::vector<std::string> parts{};
-  // The regular files in those, at any depth.
+  // Those and all within them. Only regular files have a size.
   std::vector<File> files{};
   // Only if it belongs to the run that the record names.
   std::optional<Record> record{};
@@ -119,6 +117,14 @@ struct Series {
 
   // The usable entries that have the goal's metric, best first.
   std::vector<const RunEntry*> ranked(const Goal& goal) const;
+  // By the first goal, or else the one declared best; null if there is none.
+  const RunEntry* best() const;
+};
+
+// An abandoned temporary of ours, or what an interrupted removal left.
+struct Leftover {
+  std::string name{};
+  std::uint64_t size = 0;
 };
 
 // It is plain data. Set the condition of an entry that you know to be damaged, or move entries to
@@ -129,8 +135,7 @@ struct Catalog {
   std::vector<Series> series{};
   // What is no checkpoint and is left alone.
   std::vector<std::string> others{};
-  // Our own abandoned temporaries, and what an interrupted removal left.
-  std::vector<std::string> leftovers{};
+  std::vector<Leftover> leftovers{};
   // For each layout that was seen but that libckpt does not collect, a sentence that says so.
   std::vector<std::string> unsupported{};
 

@@ -1,0 +1,197 @@
+#include "run/catalog/contents.h"
+
+#include <ckpt/anatomy.h>
+#include <ckpt/cast.h>
+#include <ckpt/recover.h>
+#include <ckpt/writer.h>
+
+#include "container/base.h"
+#include "core/bytes.h"
+#include "io/directory.h"
+#include "run/catalog/layouts/layout.h"
+#include "run/catalog/values.h"
+
+namespace ckpt {
+namespace catalog {
+namespace {
+
+Condition condition_after(const Error& error) {
+  return error.kind() == ErrorKind::corrupt ? Condition::damaged : Condition::unreadable;
+}
+
+// Lightning's callbacks hold infinity as the score to beat, which says nothing about the run.
+bool shows_divergence(std::string_view path, Finiteness finiteness) {
+  return finiteness == Finiteness::has_nan ||
+         (finiteness == Finiteness::has_infinity && !path.starts_with("callbacks/"));
+}
+
+void read_summaries(const Checkpoint& checkpoint, Contents& contents) {
+  std::uint64_t count = 0;
+  for (const NamedTensor& named : tensors(checkpoint.root)) {
+    if (!named.tensor().source) continue;
+    const std::optional<Summary> summary = named.tensor().source->summary();
+    if (!summary || summary->dtype != named.tensor().dtype) return;
+    count += shows_divergence(named.path, summary->finiteness) ? 1 : 0;
+    contents.holds_nan |= summary->finiteness == Finiteness::has_nan;
+  }
+  contents.non_finite = count;
+}
+
+// The scores that training scripts put beside the weights: "val_loss", timm's "metric".
+void read_scores(const Node& node, Metrics& metrics) {
+  if (!node.is(Kind::map)) return;
+  for (const auto& [key, value] : node.map()) {
+    const std::string text = lower_case(text_in(key));
+    if (!sounds_like_metric(text.substr(text.find_last_of("_/") + 1))) continue;
+    if (has_word(text, "best")) continue;  // The best so far, not this checkpoint's own.
+    if (const auto score = number_in(value)) metrics.emplace(key.as_text(), *score);
+  }
+}
+
+Contents describe(const Checkpoint& checkpoint) {
+  if (!checkpoint.base.empty()) checkpoint.audit();  // Looks for the base.
+  const Anatomy anatomy(checkpoint);
+  Contents contents{.record = Record::from_metadata(checkpoint.metadata),
+                    .step = anatomy.step(),
+                    .metrics = metrics_in(field(checkpoint.metadata, "metrics")),
+                    .is_ckz = checkpoint.format == Format::ckz,
+                    .base = checkpoint.base,
+                    .resumable = anatomy.can_resume()};
+  if (checkpoint.metadata.find(kRecoveredKey)) {
+    contents.condition = Condition::damaged;
+    contents.problem = "it lost tensors in recovery";
+    contents.recovered = true;
+  }
+  if (contents.is_ckz) read_summaries(checkpoint, contents);
+  if (contents.record) return contents;
+  contents.metrics.merge(metrics_in(field(checkpoint.root, "metrics")));
+  read_scores(checkpoint.root, contents.metrics);
+  read_scores(field(checkpoint.root, "extra_state"), contents.metrics);
+  read_lightning_state(checkpoint.root, contents);
+  return contents;
+}
+
+// A ckz that has lost its end still starts with its metadata.
+std::optional<Record> salvage_record(const io::Path& path) {
+  try {
+    return Record::from_metadata(Reader(path).metadata());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// Checks the files and directories of one entry.
+class Verifier {
+ public:
+  explicit Verifier(const Work& work) : work_(work) {}
+
+  void check_part(const io::Path& path) {
+    const std::optional<io::Status> status = io::link_status_of(path);
+    if (status && status->type == io::Status::Type::directory) {
+      check_directory(path);
+    } else {
+      check(path);
+    }
+  }
+
+  void note_in(RunEntry& entry) const {
+    entry.condition = read_any_ ? Condition::intact : Condition::unverifiable;
+    if (read_any_) entry.non_finite = non_finite_;
+    entry.holds_nan = holds_nan_;
+  }
+
+ private:
+  void check(const io::Path& path) {
+    const Verdict verdict = verify(path, work_);
+    if (!verdict.damage.empty()) {
+      throw Error(ErrorKind::corrupt, verdict.damage[0].cause())
+          .at_path(verdict.damage[0].path())
+          .in_file(path.string());
+    }
+    read_any_ = true;
+    holds_nan_ |= !verdict.with_nan.empty();
+    non_finite_ += verdict.with_nan.size();
+    for (const std::string& tensor : verdict.with_infinity) {
+      non_finite_ += shows_divergence(tensor, Finiteness::has_infinity) ? 1 : 0;
+    }
+  }
+
+  void check_directory(const io::Path& directory) {
+    const std::vector<std::string> names = io::list_directory(directory);
+    const bool distributed = is_among(kDistributedMarker, names);
+    if (distributed) check(directory);
+    for (const std::string& name : names) {
+      const std::optional<io::Status> status = io::link_status_of(directory / name);
+      if (!status || (distributed && name.starts_with("__"))) continue;
+      if (status->type == io::Status::Type::directory) check_directory(directory / name);
+      if (status->type != io::Status::Type::file) continue;
+      if (name.ends_with(".index.json")) open(directory / name);  // Fails if a shard is missing.
+      if (holds_tensors(name)) check(directory / name);
+    }
+  }
+
+  // Beside the tensors lie settings and tokenizers, under extensions that checkpoints have too.
+  static bool holds_tensors(std::string_view name) {
+    const std::string_view extension = extension_of(name);
+    if (extension == ".bin") return has_word(name, "model") || has_word(name, "optimizer");
+    return !name.starts_with('.') && !extension.empty() && !extension.starts_with(".json") &&
+           extension != ".tar" && extension != ".bin.gz";
+  }
+
+  const Work& work_;
+  bool read_any_ = false;
+  bool holds_nan_ = false;
+  std::uint64_t non_finite_ = 0;
+};
+
+}  // namespace
+
+Contents read_contents(const io::Path& path) {
+  try {
+    return describe(open(path));
+  } catch (const Error& error) {
+    Contents contents{.condition = condition_after(error),
+                      .problem = error.cause(),
+                      .unknown_format = error.kind() == ErrorKind::unsupported};
+    if (path.extension() == ".ckz") contents.record = salvage_record(path);
+    return contents;
+  }
+}
+
+std::optional<std::string> base_needed_by(const io::Path& file) {
+  try {
+    return container::base_of(file);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) return std::nullopt;
+    return "";
+  }
+}
+
+std::optional<double> number_in(const Node& node) {
+  if (is_number(node)) return node.as_real();
+  if (!node.is(Kind::tensor)) return std::nullopt;
+  const Tensor& tensor = node.tensor();
+  if (!tensor.source || value_count(tensor.dtype, tensor.source->size()) != 1) return std::nullopt;
+  double value = 0;
+  widen(tensor.dtype, bytes_of(tensor.source->read_all()), std::span(&value, 1));
+  return value;
+}
+
+}  // namespace catalog
+
+void verify_entry(const std::filesystem::path& directory, RunEntry& entry, const Work& work) {
+  if (entry.condition != Condition::complete) return;
+  try {
+    catalog::Verifier verifier(work);
+    for (const std::string& part : entry.parts) verifier.check_part(directory / part);
+    verifier.note_in(entry);
+  } catch (const Error& error) {
+    entry.condition = catalog::condition_after(error);
+    entry.problem = error.cause();
+    if (!error.path().empty()) entry.problem = error.path() + ": " + entry.problem;
+    const std::string file = catalog::base_name(error.file());
+    if (file != catalog::base_name(entry.name)) entry.problem = file + ": " + entry.problem;
+  }
+}
+
+}  // namespace ckpt

@@ -1,0 +1,54 @@
+// What a catalog keeps of a checkpoint that it has opened.
+#pragma once
+
+#include <ckpt/checkpoint.h>
+#include <ckpt/run.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/file.h"
+
+namespace ckpt::catalog {
+
+// What one of Lightning's ModelCheckpoint callbacks knew. Files are given by their base names.
+struct Ranking {
+  std::string metric{};
+  std::optional<Mode> mode{};
+  std::map<std::string, double> scores{};
+  std::string best{};
+};
+
+struct Contents {
+  Condition condition = Condition::complete;
+  std::string problem{};
+  bool unknown_format = false;
+  bool recovered = false;
+
+  std::optional<Record> record{};
+  std::optional<std::int64_t> step{};
+  Metrics metrics{};
+  bool is_ckz = false;
+  std::string base{};
+  std::optional<std::uint64_t> non_finite{};
+  bool holds_nan = false;
+  bool resumable = false;
+
+  bool by_lightning = false;
+  // Nothing if it lacks the callbacks' state, as a weights-only save does.
+  std::optional<std::vector<Ranking>> rankings{};
+
+  bool opened() const { return condition == Condition::complete; }
+};
+
+// A bad file is described, not thrown.
+Contents read_contents(const io::Path& path);
+
+// The name of the base that a file needs, or empty; nothing if an I/O error hides it.
+std::optional<std::string> base_needed_by(const io::Path& file);
+
+// A number, or a tensor or NumPy scalar of one element.
+std::optional<double> number_in(const Node& node);
+
+}  // namespace ckpt::catalog

@@ -1,0 +1,161 @@
+// Layouts in which the name of a file says all.
+#include <algorithm>
+
+#include "core/fail.h"
+#include "run/catalog/layouts/layout.h"
+#include "run/catalog/values.h"
+
+namespace ckpt::catalog {
+namespace {
+
+// A file that opened, or that has a checkpoint's extension and cannot be told from a damaged one.
+bool is_checkpoint_file(const Item& item) {
+  if (!item.is_file() || !item.contents) return false;
+  const std::string_view extension = extension_of(item.name);
+  const bool is_common = extension.starts_with(".json") || extension.starts_with(".bin") ||
+                         extension == ".tar" || extension.empty();
+  return item.opened() || !is_common || !item.contents->unknown_format;
+}
+
+// Numbered files in such a folder are the pieces of one checkpoint.
+bool is_one_checkpoint(const Folder& folder) {
+  return is_among(kDistributedMarker, folder.hidden) || folder.has("*_model_states.pt") ||
+         folder.has("__{step}_*");
+}
+
+// They have a pointer file or a separate best file, and otherwise plain numbered files.
+std::string_view framework_of(const Folder& folder) {
+  if (folder.find("last_checkpoint")) {
+    if (folder.has("model_{step}.pth")) return "maskrcnn-benchmark or detectron2";
+    if (folder.has("epoch_{step}.pth") || folder.has("iter_{step}.pth")) return "mmengine";
+  }
+  return folder.has("*-epoch-{step}.pth") ? "PREFIX-epoch-N.pth" : "numbered files";
+}
+
+// A score in the name suggests that somebody chose the files by it, but not which end is better.
+void doubt_scores(Series& series) {
+  const Metrics scores = parse_name(base_name(series.entries[0].name)).scores;
+  if (scores.empty()) return;
+  series.doubt = fmt::format("the names hold a {}, but not whether lower or higher is better",
+                             scores.begin()->first);
+}
+
+std::optional<Claim> claim_if(const Item& item, std::string_view pattern, std::string series) {
+  const std::optional<Counters> counters = match_name(pattern, item.name);
+  if (!counters || !item.is_file()) return std::nullopt;
+  return Claim{.series = std::move(series), .order = *counters};
+}
+
+}  // namespace
+
+// "checkpoint-E.pth.tar" and "recovery-E-B.pth.tar". The best has a name of its own.
+std::optional<Layout> timm(const Folder& folder) {
+  if (!folder.find("last.pth.tar") && !folder.has("recovery-{step}-{step}.pth.tar")) {
+    return std::nullopt;
+  }
+  const auto claim_of = [](const Item& item) {
+    auto recovery = claim_if(item, "recovery-{step}-{step}.pth.tar", "recovery-*-*.pth.tar");
+    if (!recovery) return claim_if(item, "checkpoint-{step}.pth.tar", "checkpoint-*.pth.tar");
+    recovery->step = recovery->order[0];
+    return recovery;
+  };
+  const auto annotate = [&folder](Series& series) {
+    const Item* best = folder.find("model_best.pth.tar");
+    if ((best && best->opened()) || !series.entries[0].metrics.contains("metric")) return;
+    series.doubt = "model_best.pth.tar is missing or damaged, and timm does not record the mode";
+  };
+  return Layout{"timm", claim_of, annotate};
+}
+
+// "checkpointE.pt" and "checkpoint_E_UPDATES.pt", each perhaps in parts. The best has a name of its
+// own.
+std::optional<Layout> fairseq(const Folder& folder) {
+  if (!folder.has("checkpoint_last*.pt") && !folder.has("checkpoint_best*.pt")) return std::nullopt;
+  const auto claim_of = [](const Item& item) -> std::optional<Claim> {
+    std::optional<Claim> claim = claim_if(item, "checkpoint_{step}_{step}*.pt", "checkpoint_*_*");
+    if (!claim) claim = claim_if(item, "checkpoint{step}*.pt", "checkpoint*");
+    if (!claim || is_special(item.name)) return std::nullopt;
+    const std::size_t digits = item.name.find_first_of("0123456789");
+    std::size_t end = item.name.find_first_not_of("0123456789", digits);
+    if (claim->order.size() == 2) end = item.name.find_first_not_of("0123456789", end + 1);
+    const std::string suffix = item.name.substr(end);
+    const ParsedName rest = parse_name(suffix);
+    if (!rest.counters.empty() || !rest.scores.empty()) return std::nullopt;
+    claim->is_part = rest.is_part || suffix.starts_with("-shared");
+    claim->series += claim->is_part ? "-*.pt" : suffix;
+    return claim;
+  };
+  return Layout{"fairseq", claim_of};
+}
+
+// "[PREFIX_]NAME[_STEP]_[METRIC=]SCORE.pt", with four decimals. The highest score is the best.
+std::optional<Layout> ignite(const Folder& folder) {
+  const auto claim_of = [](const Item& item) -> std::optional<Claim> {
+    constexpr std::size_t kDecimalsAndExtension = std::string_view(".0000.pt").size();
+    if (!item.is_file() || !match_name("*_*{step}.{step}.pt", item.name) ||
+        item.name[item.name.size() - kDecimalsAndExtension] != '.') {
+      return std::nullopt;
+    }
+    const ParsedName name = parse_name(item.name);
+    if (name.scores.size() != 1 || name.is_part) return std::nullopt;
+    // Losses are negated for ignite, so a positive one is another program's.
+    const auto& [metric, score] = *name.scores.begin();
+    const bool lower_is_better = has_word(metric, "loss") || has_word(metric, "error");
+    if (lower_is_better && score > 0) return std::nullopt;
+    Claim claim = claim_by_name(name);
+    claim.series = name.pattern;
+    return claim;
+  };
+  if (!folder.any([&](const Item& item) { return claim_of(item).has_value(); }))
+    return std::nullopt;
+  const auto annotate = [](Series& series) {
+    const std::string name = base_name(series.entries[0].name);
+    series.goals = {{parse_name(name).scores.begin()->first, Mode::max}};
+    // A name that ignite cannot have written leaves open which end is better.
+    const std::string& metric = series.goals[0].metric;
+    if (metric != "score" && name.find(metric + '=') == name.npos) {
+      series.goals.clear();
+      doubt_scores(series);
+    }
+  };
+  return Layout{"ignite", claim_of, annotate};
+}
+
+Layout by_pattern(const Folder& folder, const std::string& pattern) {
+  const bool any_opens =
+      folder.any([&](const Item& item) { return item.opened() && match_name(pattern, item.name); });
+  const auto claim_of = [&pattern, any_opens](const Item& item) -> std::optional<Claim> {
+    const std::optional<Counters> counters = match_name(pattern, item.name);
+    if (!counters || (!item.is_file() && !item.is_directory())) return std::nullopt;
+    // Among files that open, one that does not is damaged or something else.
+    const bool foreign =
+        item.is_file() && (extension_of(item.name).empty() || item.contents->unknown_format);
+    return Claim{.series = pattern,
+                 .order = *counters,
+                 .metrics = parse_name(item.name).scores,
+                 .is_part = true,
+                 .opaque = foreign && !any_opens};
+  };
+  return {"--pattern", claim_of};
+}
+
+Layout numbered(const Folder& folder) {
+  const bool all_named = is_one_checkpoint(folder);
+  std::vector<std::string> sharded;
+  for (const Item& item : folder.items) {
+    if (item.name.ends_with(".index.json")) {
+      add_new(sharded, {io::Path(item.name).stem().stem().extension()});
+    }
+  }
+  const auto claim_of = [all_named, sharded](const Item& item) -> std::optional<Claim> {
+    if (!is_checkpoint_file(item)) return std::nullopt;
+    const std::string_view extension = extension_of(item.name);
+    Claim claim = all_named || is_among(extension, sharded) ? Claim{} : claim_by_name(item.name);
+    // Empty or cut short, and with no step in its name: more likely a setting than a checkpoint.
+    if (claim.series.empty() && extension == ".json" && !item.opened()) return std::nullopt;
+    return claim;
+  };
+  return {framework_of(folder), claim_of, doubt_scores};
+}
+
+}  // namespace ckpt::catalog
