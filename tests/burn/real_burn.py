@@ -11,10 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from burn.network import random_net
 from burn.records import FIXTURES, FORMATS, RECORDS
-
 
 
 @pytest.fixture(scope="module")

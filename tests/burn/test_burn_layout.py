@@ -5,10 +5,9 @@ import re
 import numpy as np
 import pytest
 import torch
-from torch import nn
-
 from burn.network import random_net
 from burn.records import FIXTURES, read, read_burnpack, record, stored, values, write
+from torch import nn
 
 LAYOUT = ["--layout", "burn"]
 

@@ -10,9 +10,8 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from support.trees import assert_same_tree
-
 from burn.records import FIXTURES, FORMATS, RECORDS, read, record, stored, values, write
+from support.trees import assert_same_tree
 
 
 def awkward_tree():
@@ -92,7 +91,14 @@ def large(ckpt, tmp_path_factory):
 
 def test_gzip_is_one_member_and_the_same_at_any_thread_count(ckpt, large, tmp_path):
     for threads in [2, 5]:
-        ckpt("convert", large.with_name("a.pt"), tmp_path / "b.mpk.gz", "--threads", threads, "--force")
+        ckpt(
+            "convert",
+            large.with_name("a.pt"),
+            tmp_path / "b.mpk.gz",
+            "--threads",
+            threads,
+            "--force",
+        )
         assert (tmp_path / "b.mpk.gz").read_bytes() == large.read_bytes()
     ckpt("convert", large.with_name("a.pt"), tmp_path / "b.mpk")
     member = zlib.decompressobj(wbits=31)
@@ -105,7 +111,9 @@ def test_gzip_is_spooled_only_for_values(ckpt, large, tmp_path):
     nowhere = {**os.environ, "TMPDIR": str(tmp_path / "absent")}
     assert len(ckpt.json("inspect", large, env=nowhere)["tensors"]) == 2003
     assert "absent" in ckpt("inspect", large, "--stats", env=nowhere, status=2).stderr
-    ckpt("diff", large, large.with_name("a.pt"))
+    spooled_late = ckpt.json("inspect", large, "--stats")["tensors"]
+    expected = ckpt.json("inspect", large.with_name("a.pt"), "--stats")["tensors"]
+    assert [(t["min"], t["max"]) for t in spooled_late] == [(t["min"], t["max"]) for t in expected]
     ckpt("convert", large, tmp_path / "b.pt", env=nowhere)
     assert_same_tree(torch.load(tmp_path / "b.pt"), torch.load(large.with_name("a.pt")))
 

@@ -1,4 +1,5 @@
-// Burnpack: magic, a 16-bit version, a 32-bit length, that many bytes of CBOR, then aligned tensors.
+// Burnpack: magic, a 16-bit version, a 32-bit length, that many bytes of CBOR, then aligned
+// tensors.
 #pragma once
 
 #include "core/bytes.h"

@@ -40,7 +40,9 @@ Node tagged(const Node& scalar) {
   return Map{{scalar.is(Kind::integer) && scalar.as_integer() < 0 ? "Int" : "UInt", scalar}};
 }
 
-bool is_number(const Node& node) { return node.kind() >= Kind::boolean && node.kind() <= Kind::real; }
+bool is_number(const Node& node) {
+  return node.kind() >= Kind::boolean && node.kind() <= Kind::real;
+}
 
 void add_tensor(Contents& contents, const std::string& name, const Tensor& tensor,
                 std::optional<std::uint64_t> id) {

@@ -18,7 +18,8 @@ namespace ckpt::formats::burn {
 namespace {
 
 constexpr std::string_view kForeignNotice =
-    "PyTorch's names and layouts, not a Burn module: use `ckpt convert` with --like or --layout burn";
+    "PyTorch's names and layouts, not a Burn module: use `ckpt convert` with --like or --layout "
+    "burn";
 // JSON is up to four times as large as its tensors; more threads would pass the memory target.
 constexpr unsigned kMostJsonThreads = 8;
 

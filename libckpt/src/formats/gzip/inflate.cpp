@@ -11,12 +11,12 @@ namespace {
 
 class Inflater final : public InputStream {
  public:
-  explicit Inflater(SourcePtr file) : file_(std::move(file)) {
+  Inflater(SourcePtr file, bool is_gzip) : file_(std::move(file)), is_gzip_(is_gzip) {
     isal_inflate_init(&state_);
-    state_.crc_flag = ISAL_GZIP;
+    state_.crc_flag = is_gzip ? ISAL_GZIP : ISAL_DEFLATE;
   }
 
-  std::string name() const override { return "gzip data"; }
+  std::string name() const override { return "compressed data"; }
 
   std::size_t read(MutableBytes out) override {
     const std::uint32_t room =
@@ -25,7 +25,7 @@ class Inflater final : public InputStream {
       if (state_.avail_in == 0) refill();
       const bool exhausted = state_.avail_in == 0;
       if (state_.block_state == ISAL_BLOCK_FINISH) {
-        if (exhausted) return 0;
+        if (exhausted || !is_gzip_) return 0;
         begin_next_member();
       }
       state_.next_out = reinterpret_cast<std::uint8_t*>(out.data());
@@ -34,10 +34,11 @@ class Inflater final : public InputStream {
       if (status == ISAL_INCORRECT_CHECKSUM) {
         fail(ErrorKind::corrupt, "damaged: its contents do not match the gzip CRC and length");
       }
-      if (status < 0) fail(ErrorKind::corrupt, "damaged: its gzip data cannot be inflated");
+      if (status < 0) fail(ErrorKind::corrupt, "damaged: its compressed data cannot be inflated");
       if (state_.avail_out < room) return room - state_.avail_out;
       if (exhausted && state_.block_state != ISAL_BLOCK_FINISH) {
-        fail(ErrorKind::corrupt, "truncated: its gzip data ends early, after {} bytes", position_);
+        fail(ErrorKind::corrupt, "truncated: its compressed data ends early, after {} bytes",
+             position_);
       }
     }
   }
@@ -60,15 +61,20 @@ class Inflater final : public InputStream {
   }
 
   SourcePtr file_;
+  bool is_gzip_;
   std::uint64_t position_ = 0;
   Buffer input_;
-  inflate_state state_{};
+  inflate_state state_;  // Too large to zero for each of many tiny inputs.
 };
 
 }  // namespace
 
 std::unique_ptr<InputStream> inflate(SourcePtr file) {
-  return std::make_unique<Inflater>(std::move(file));
+  return std::make_unique<Inflater>(std::move(file), true);
+}
+
+std::unique_ptr<InputStream> inflate_raw(SourcePtr data) {
+  return std::make_unique<Inflater>(std::move(data), false);
 }
 
 }  // namespace ckpt::formats::gzip

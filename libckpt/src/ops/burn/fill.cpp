@@ -67,7 +67,8 @@ std::vector<Weight> pair_up(std::span<const Weight> places, std::span<const Weig
   if (!missing.empty()) message += "; it has nothing for " + ops::list_some(missing);
   if (!unused.empty()) message += "; the record has no place for " + ops::list_some(unused);
   if (const std::optional<Rename> prefix = suggest_prefix(wanted, stored)) {
-    message += fmt::format("; names that start '{}' here start '{}' there", prefix->from, prefix->to);
+    message +=
+        fmt::format("; names that start '{}' here start '{}' there", prefix->from, prefix->to);
   }
   fail(ErrorKind::mismatch, "{}; use --select, --exclude, --strip-prefix or --rename", message);
 }
@@ -92,10 +93,10 @@ Node fill(const Weight& place, const Weight& weight, bool transposed) {
   const Tensor& wanted = place.tensor();
   const auto is_real = [](DType dtype) { return info(dtype).type_class == DTypeClass::real; };
   if (tensor.shape != wanted.shape || is_real(tensor.dtype) != is_real(wanted.dtype)) {
-    throw Error(ErrorKind::mismatch,
-                fmt::format("is a {}{}, but {} in the record given to --like is a {}",
-                            repr(weight.node), transposed ? " to be transposed" : "", place.name,
-                            repr(place.node)))
+    throw Error(
+        ErrorKind::mismatch,
+        fmt::format("is a {}{}, but {} in the record given to --like is a {}", repr(weight.node),
+                    transposed ? " to be transposed" : "", place.name, repr(place.node)))
         .at_path(weight.path);
   }
   tensor.attributes = wanted.attributes;
@@ -113,7 +114,8 @@ Checkpoint fill_burn_record(const Checkpoint& weights, const Checkpoint& like,
   const std::vector<Weight>& places = record.tensors;
   std::vector<Weight> found = ops::weights_of(weights.root).tensors;
   ops::unwrap_names(found);
-  if (std::ranges::count(places, "in_proj_weight", &Weight::field) == 0) ops::split_attention(found);
+  if (std::ranges::count(places, "in_proj_weight", &Weight::field) == 0)
+    ops::split_attention(found);
   const std::vector<Weight> paired = pair_up(places, found);
 
   const std::unordered_set<std::string> biases = bias_fields(record);

@@ -30,7 +30,8 @@ Named named_by(std::string_view flag, std::span<const std::string> patterns,
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const Weight& weight = weights[i];
       if (!weight.is_matrix()) continue;
-      if (glob.contains(weight.name) || glob.contains(weight.layer()) || glob.contains(weight.path)) {
+      if (glob.contains(weight.name) || glob.contains(weight.layer()) ||
+          glob.contains(weight.path)) {
         named.at[i] = used = true;
       }
     }

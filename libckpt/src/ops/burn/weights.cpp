@@ -59,7 +59,9 @@ Node third_of(const Tensor& fused, std::size_t part) {
 
 }  // namespace
 
-std::string_view Weight::field() const { return std::string_view(name).substr(name.rfind('.') + 1); }
+std::string_view Weight::field() const {
+  return std::string_view(name).substr(name.rfind('.') + 1);
+}
 
 std::string_view Weight::layer() const {
   const std::size_t dot = name.rfind('.');
@@ -99,8 +101,9 @@ void split_attention(std::vector<Weight>& weights) {
         !weight.tensor().shape.empty() && weight.tensor().shape[0] % 3 == 0) {
       std::size_t part = 0;
       for (const char* projection : {"query", "key", "value"}) {
-        split.push_back({join_name(weight.sibling(projection), weight.field().substr(kFused.size())),
-                         weight.path, third_of(weight.tensor(), part++), true});
+        split.push_back(
+            {join_name(weight.sibling(projection), weight.field().substr(kFused.size())),
+             weight.path, third_of(weight.tensor(), part++), true});
       }
     } else if (parent.field() == "out_proj" && fused_layers.contains(std::string(parent.layer()))) {
       split.push_back(
