@@ -1,4 +1,5 @@
 #include <ckpt/convert.h>
+#include <ckpt/run.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -95,14 +96,14 @@ std::vector<Conversion> plan(const Arguments& given, const ConvertOptions& optio
     if (given.out_dir->empty()) reject("--out-dir", "", "a directory");
     std::vector<std::filesystem::path> sources;
     sources.reserve(given.paths.size());
-    for (const std::string& path : given.paths) sources.push_back(path);
+    for (const std::string& path : given.paths) sources.push_back(resolve(path));
     return plan_conversions(sources, *given.out_dir, options);
   }
   if (given.paths.size() > 2) {
     throw Error(ErrorKind::mismatch, "to convert several checkpoints, give --out-dir DIR");
   }
   const std::string destination = given.paths.size() == 2 ? given.paths[1] : "";
-  return {plan_conversion(given.paths[0], destination, options)};
+  return {plan_conversion(resolve(given.paths[0]), destination, options)};
 }
 
 std::string summary(const Conversion& conversion, const Converted& converted) {
