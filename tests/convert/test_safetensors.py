@@ -96,7 +96,7 @@ def test_a_dtype_that_other_readers_would_misread_is_refused(through):
     state = {"filter": torch.randn(2, dtype=torch.complex128)}
     error = through(state, via=["safetensors"], status=2)
     assert all(word in error for word in ("filter", "complex128", "--dtype complex64"))
-    narrowed = through(state, "--dtype", "complex64", "--select", "*", via=["safetensors"])
+    narrowed = through(state, "--dtype", "complex64", via=["safetensors"])
     assert_same_tree(narrowed, {"filter": state["filter"].to(torch.complex64)})
 
 

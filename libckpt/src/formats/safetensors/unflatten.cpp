@@ -42,7 +42,6 @@ class Tied final : public Source {
       : original_(std::move(original)), copies_(std::move(copies)), file_(std::move(file)) {}
 
   std::uint64_t size() const override { return original_->size(); }
-  std::uint64_t stored_size() const override { return size() * (1 + copies_.size()); }
 
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
