@@ -1,0 +1,1 @@
+unit_test_sources += files('cast_test.cpp')

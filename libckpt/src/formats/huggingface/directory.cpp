@@ -133,14 +133,14 @@ class TrainerReader {
 
   // FSDP, DeepSpeed and named adapters keep their state one level down.
   void add_folder(const Path& folder, Map& into) {
-    Map files;
-    const std::string key =
-        folder.filename().string() + (into.find(folder.filename().string()) ? "/" : "");
+    std::string key = folder.filename();
+    if (into.find(key)) key += '/';
     if (const std::optional<Checkpoint> part = dcp::open_directory(folder, options_)) {
       parts_.add(*part);
       into.set(key, part->root);
       return;
     }
+    Map files;
     add_files(folder, visible_names(folder), files);
     if (!files.empty()) into.set(key, std::move(files));
   }
