@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 
 namespace ckpt::codec {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 // A sample is groups of neighbours. A quarter of it is enough to tell noise.
 constexpr std::uint32_t kGroupSize = 8;
 constexpr std::uint32_t kGroups = 128;
+constexpr std::uint32_t kNoiseGroups = 32;
 constexpr std::uint32_t kSampleSize = kGroups * kGroupSize;
 
 // Costs are in sixteenths of a bit for each sampled value.
@@ -27,7 +29,7 @@ struct Sample {
   std::uint32_t equal_pairs = 0;  // Among all pairs of sampled values.
   std::uint32_t uniform_groups = 0;
 
-  void add(std::span<const std::uint64_t> groups) {
+  explicit Sample(std::span<const std::uint64_t> groups) : size(groups.size() * kGroupSize) {
     // A table for each place in a group, so that counting a common value does not wait for itself.
     std::array<std::array<Byte, 256>, kGroupSize> tables{};
     for (const std::uint64_t group : groups) {
@@ -38,7 +40,6 @@ struct Sample {
     for (const auto& table : tables) {
       for (std::size_t value = 0; value < 256; ++value) counts[value] += table[value];
     }
-    size += groups.size() * kGroupSize;
     count_pairs();
   }
 
@@ -65,8 +66,6 @@ struct Sample {
   std::uint64_t all_pairs() const { return std::uint64_t{size} * (size - 1) / 2; }
   // How many equally common values would give as many equal pairs.
   std::uint64_t variety() const { return all_pairs() / std::max(1U, equal_pairs); }
-  // It is 256 for random bytes, and 128 if a bit can be saved.
-  bool is_noise() const { return variety() > 170; }
   // By chance alone, a group would be mixed more often than a pair is.
   bool has_runs() const {
     const std::uint32_t groups = size / kGroupSize;
@@ -74,20 +73,24 @@ struct Sample {
   }
 };
 
-Sample take_sample(const Byte* plane, std::size_t count) {
-  const bool whole = count <= kSampleSize;
-  std::array<std::uint64_t, kGroups> groups;
-  const auto gather = [&](std::uint32_t begin, std::uint32_t end) {
-    for (std::uint32_t i = begin; i < end; ++i) {
-      const std::size_t at = whole ? i * kGroupSize : sample_position(i, count - kGroupSize);
-      groups[i] = load<std::uint64_t>(plane + at);
-    }
-    return std::span(groups).subspan(begin, end - begin);
-  };
-  Sample sample;
-  sample.add(gather(0, whole ? count / kGroupSize : kGroups / 4));
-  if (!whole && !sample.is_noise()) sample.add(gather(kGroups / 4, kGroups));
-  return sample;
+using Groups = std::array<std::uint64_t, kGroups>;
+
+// Fills `groups` from `begin` up to `end`.
+void gather(const Byte* plane, std::size_t count, std::uint32_t begin, std::uint32_t end,
+            Groups& groups) {
+  for (std::uint32_t i = begin; i < end; ++i) {
+    const std::size_t at =
+        count <= kSampleSize ? i * kGroupSize : sample_position(i, count - kGroupSize);
+    groups[i] = load<std::uint64_t>(plane + at);
+  }
+}
+
+// 256 random bytes take about 162 different values, and only 111 if a bit can be saved.
+bool is_noise(std::span<const std::uint64_t, kNoiseGroups> groups) {
+  std::array<Byte, 256> seen{};
+  for (const std::byte value : std::as_bytes(groups)) seen[static_cast<Byte>(value)] = 1;
+  return std::accumulate(seen.begin(), seen.end(), std::uint16_t{0}, std::plus<std::uint16_t>()) >
+         140;
 }
 
 // The sampled values, commonest first.
@@ -160,8 +163,12 @@ Cost choose_tiers(const Ranking& ranking, std::uint32_t sample_size, Cost header
 Plan plan_plane(const Byte* plane, std::size_t count) {
   Plan best{.expected_size = count};
   if (count < 8 * kGroupSize) return best;
-  Sample sample = take_sample(plane, count);
-  if (sample.is_noise()) return best;
+  const std::uint32_t wanted = std::min<std::size_t>(kGroups, count / kGroupSize);
+  Groups groups;
+  gather(plane, count, 0, std::min(wanted, kNoiseGroups), groups);
+  if (wanted >= kNoiseGroups && is_noise(std::span(groups).first<kNoiseGroups>())) return best;
+  gather(plane, count, kNoiseGroups, wanted, groups);
+  Sample sample({groups.data(), wanted});
   const bool has_runs = sample.has_runs();
 
   const Cost header = std::uint64_t{kTierHeaderBytes} * 8 * kBit * sample.size / count;

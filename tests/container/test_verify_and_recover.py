@@ -1,0 +1,69 @@
+import pytest
+import torch
+from support.trees import assert_same_tree
+
+
+@pytest.fixture
+def weights():
+    torch.manual_seed(0)
+    return {name: torch.randn(50_000) for name in ("first", "second", "third")}
+
+
+@pytest.fixture
+def saved(ckpt, tmp_path, weights):
+    torch.save(weights, tmp_path / "a.pt")
+    ckpt("convert", tmp_path / "a.pt", "--to", "ckz")
+    return tmp_path / "a.ckz"
+
+
+def damage_the_middle(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_verify_checks_every_file_and_names_the_damaged_tensor(ckpt, saved):
+    damage_the_middle(saved)
+    result = ckpt("verify", saved, saved.with_suffix(".pt"), status=1)
+    assert "a.ckz: DAMAGED" in result.stdout
+    assert "a.pt: ok (pt, 3 tensors)" in result.stdout
+    assert "a.ckz: second: its data is damaged" in result.stderr
+
+
+def test_verify_tells_a_missing_file_from_a_damaged_one(ckpt, tmp_path):
+    assert "No such file" in ckpt("verify", tmp_path / "absent.ckz", status=2).stderr
+
+
+def test_verify_says_when_a_format_has_no_checksums(ckpt, saved):
+    ckpt("convert", saved, "--to", "safetensors")
+    assert "no checksums" in ckpt("verify", saved.with_suffix(".safetensors")).stdout
+
+
+def test_a_pipe_is_verified_without_a_temporary_file(ckpt, tmp_path, monkeypatch):
+    torch.save(torch.randn(3_000_000), tmp_path / "large.pt")
+    data = ckpt("convert", tmp_path / "large.pt", "-", "--to", "ckz", text=False).stdout
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    assert b"ok" in ckpt("verify", "-", input=data, text=False).stdout
+    assert b"truncated" in ckpt("verify", "-", input=data[:-1], text=False, status=1).stderr
+
+
+def test_recover_saves_the_intact_tensors_and_lists_the_rest(ckpt, saved, weights, tmp_path):
+    damage_the_middle(saved)
+    report = ckpt("recover", saved, tmp_path / "rest.pt", status=1).stdout
+    assert report.splitlines()[0] == "lost second"
+    del weights["second"]
+    assert_same_tree(torch.load(tmp_path / "rest.pt"), weights)
+
+
+def test_recover_loses_nothing_when_only_the_end_is_gone(ckpt, saved, tmp_path):
+    whole = saved.read_bytes()
+    saved.write_bytes(whole[:-50])
+    assert "ckpt recover" in ckpt("inspect", saved, status=2).stderr
+    ckpt("recover", saved, tmp_path / "b.ckz")
+    assert (tmp_path / "b.ckz").read_bytes() == whole
+
+
+def test_recover_never_overwrites_and_reads_only_ckz(ckpt, saved, tmp_path):
+    assert "already exists" in ckpt("recover", saved, saved, status=2).stderr
+    refusal = ckpt("recover", saved.with_suffix(".pt"), tmp_path / "b.ckz", status=2).stderr
+    assert "not a ckz file" in refusal
