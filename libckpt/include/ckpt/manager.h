@@ -113,7 +113,8 @@ class Manager {
   // Waits, and gives up the directory even if that throws.
   void close();
 
-  // These read the directory. They cover the manager's run, or else what resume() would try.
+  // These read the directory, once a save in flight has ended. They cover the manager's run if it
+  // has checkpoints, and otherwise what resume() would try.
   bool has_checkpoint() const { return latest().has_value(); }
   std::optional<Saved> latest() const;
   std::optional<Saved> best() const;

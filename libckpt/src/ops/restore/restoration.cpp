@@ -115,24 +115,20 @@ Error partly_overwritten(const Error& error) {
       .at_path(error.path());
 }
 
-RestoreReport run(const Survey& survey, const Checkpoint& checkpoint, const RestoreOptions& options,
-                  Rules rules) {
-  bool touched = false;
-  try {
-    Restoration restoration(survey, checkpoint, options, rules);
-    restoration.read(touched);
-    return restoration.finish();
-  } catch (const Error& error) {
-    const Error named = error.in_file(checkpoint.files.empty() ? "" : checkpoint.files[0].string());
-    throw touched ? partly_overwritten(named) : named;
-  }
-}
-
 }  // namespace restore
 
 RestoreReport load_into(const std::vector<Part>& parts, const Checkpoint& checkpoint,
                         const RestoreOptions& options) {
-  return restore::run(restore::Survey(parts), checkpoint, options, {});
+  const restore::Survey survey(parts);
+  bool touched = false;
+  try {
+    restore::Restoration restoration(survey, checkpoint, options, {});
+    restoration.read(touched);
+    return restoration.finish();
+  } catch (const Error& error) {
+    const Error named = error.in_file(checkpoint.files.empty() ? "" : checkpoint.files[0].string());
+    throw touched ? restore::partly_overwritten(named) : named;
+  }
 }
 
 RestoreReport load_into(std::shared_ptr<Stateful> target, const std::filesystem::path& path,

@@ -42,8 +42,4 @@ class Restoration {
 // The same error, saying that the target is partly overwritten.
 Error partly_overwritten(const Error& error);
 
-// Runs all steps.
-RestoreReport run(const Survey& survey, const Checkpoint& checkpoint, const RestoreOptions& options,
-                  Rules rules);
-
 }  // namespace ckpt::restore
