@@ -28,26 +28,30 @@ void copy_all(const TensorDict& from, const TensorDict& to) {
 
 // In 16 bits, a small step towards the weights would round to nothing.
 at::ScalarType averaging_type(const at::Tensor& weight) {
-  return weight.is_floating_point() && weight.element_size() < 4 ? at::kFloat : weight.scalar_type();
+  return weight.is_floating_point() && weight.element_size() < 4 ? at::kFloat
+                                                                 : weight.scalar_type();
 }
 
 }  // namespace
 
 Ema::Ema(torch::nn::Module& model, double decay) : model_(model), decay_(decay) {
-  if (!(decay >= 0 && decay <= 1)) throw Error(ErrorKind::mismatch, "an EMA's decay is from 0 to 1");
+  if (!(decay >= 0 && decay <= 1))
+    throw Error(ErrorKind::mismatch, "an EMA's decay is from 0 to 1");
   average_ = transformed(libtorch::state_dict(model), [](const auto&, const at::Tensor& weight) {
     return weight.to(averaging_type(weight), /*non_blocking=*/false, /*copy=*/true);
   });
 }
 
 void Ema::follow_model() {
-  average_ = transformed(libtorch::state_dict(model_), [&](const auto& key, const at::Tensor& weight) {
-    return average_[key].to(weight.device(), averaging_type(weight));
-  });
+  average_ =
+      transformed(libtorch::state_dict(model_), [&](const auto& key, const at::Tensor& weight) {
+        return average_[key].to(weight.device(), averaging_type(weight));
+      });
 }
 
 void Ema::update() {
-  if (!raw_.is_empty()) throw Error(ErrorKind::mismatch, "the EMA is swapped in; swap it out first");
+  if (!raw_.is_empty())
+    throw Error(ErrorKind::mismatch, "the EMA is swapped in; swap it out first");
   follow_model();
   const c10::NoGradGuard no_grad;
   std::unordered_set<const void*> done;

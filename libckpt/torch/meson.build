@@ -1,15 +1,17 @@
-libtorch_dir = get_option('libtorch_dir')
-if libtorch_dir == ''
-  # PyTorch's Python package holds a LibTorch.
-  finder = find_program('python3', required: get_option('torch'))
-  if not finder.found()
-    subdir_done()
-  endif
-  locate = 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
-  libtorch_dir = run_command(finder, '-c', locate, check: false).stdout().strip()
+candidates = [get_option('libtorch_dir')]
+if candidates == ['']
+  # PyTorch brings a LibTorch: inside its package if it came from pip, beside Python if from conda.
+  locate = 'import importlib.util as u, sys; print(sys.prefix); print(*u.find_spec("torch").submodule_search_locations)'
+  finder = find_program('python3', required: false)
+  candidates = finder.found() ? run_command(finder, '-c', locate, check: false).stdout().strip().split('\n') : []
 endif
-has_libtorch = libtorch_dir != '' and import('fs').is_dir(libtorch_dir / 'include' / 'torch')
-if not get_option('torch').require(has_libtorch, error_message: 'name LibTorch with -Dlibtorch_dir').allowed()
+libtorch_dir = ''
+foreach candidate : candidates
+  if candidate != '' and import('fs').is_dir(candidate / 'include/torch/csrc/api')
+    libtorch_dir = candidate
+  endif
+endforeach
+if get_option('torch').require(libtorch_dir != '', error_message: 'name LibTorch with -Dlibtorch_dir').disabled()
   subdir_done()
 endif
 

@@ -59,8 +59,13 @@ class Decoder {
   }
   template <class T>
   void operator()(const Node& node, std::optional<T>& value) const {
-    value.reset();
-    if (!node.is(Kind::null)) (*this)(node, value.emplace());
+    if (node.is(Kind::null)) {
+      value.reset();
+      return;
+    }
+    T decoded{};
+    (*this)(node, decoded);
+    value = std::move(decoded);
   }
 
  private:
@@ -150,7 +155,8 @@ class Optimizer final : public Stateful {
 
   static Map encode_options(Options& options) {
     Map map;
-    Fields::options(options, [&](const char* key, const auto& value) { map.set(key, encode(value)); });
+    Fields::options(options,
+                    [&](const char* key, const auto& value) { map.set(key, encode(value)); });
     if constexpr (kIsAdam) map.set("decoupled_weight_decay", kDecouples);
     return map;
   }
@@ -169,7 +175,8 @@ class Optimizer final : public Stateful {
     for (const torch::optim::OptimizerParamGroup& group : optimizer_.param_groups()) {
       const Node& stored_group = stored["param_groups"][decoded.options.size()];
       Options& options = decoded.options.emplace_back(static_cast<const Options&>(group.options()));
-      Fields::options(options, [&](const char* key, auto& value) { decoder(stored_group[key], value); });
+      Fields::options(options,
+                      [&](const char* key, auto& value) { decoder(stored_group[key], value); });
       require_same_algorithm(stored_group, options);
       for (const at::Tensor& parameter : group.params()) {
         std::unique_ptr<State> state = decode_state(stored["state"].find(next++), options, decoder);
@@ -212,7 +219,8 @@ class Optimizer final : public Stateful {
       }
     });
     if (whole && taken == count) return state;
-    throw Error(ErrorKind::mismatch, "holds the state of another kind of optimizer: " + repr(*stored));
+    throw Error(ErrorKind::mismatch,
+                "holds the state of another kind of optimizer: " + repr(*stored));
   }
 
   // Adagrad alone makes its state when it is constructed, and cannot step without it.
@@ -237,8 +245,10 @@ std::shared_ptr<Stateful> stateful(torch::optim::Optimizer& optimizer) {
   if (dynamic_cast<optim::Adam*>(&optimizer)) return std::make_shared<Optimizer<Adam>>(optimizer);
   if (dynamic_cast<optim::SGD*>(&optimizer)) return std::make_shared<Optimizer<SGD>>(optimizer);
   if (dynamic_cast<optim::LBFGS*>(&optimizer)) return std::make_shared<Optimizer<LBFGS>>(optimizer);
-  if (dynamic_cast<optim::Adagrad*>(&optimizer)) return std::make_shared<Optimizer<Adagrad>>(optimizer);
-  if (dynamic_cast<optim::RMSprop*>(&optimizer)) return std::make_shared<Optimizer<RMSprop>>(optimizer);
+  if (dynamic_cast<optim::Adagrad*>(&optimizer))
+    return std::make_shared<Optimizer<Adagrad>>(optimizer);
+  if (dynamic_cast<optim::RMSprop*>(&optimizer))
+    return std::make_shared<Optimizer<RMSprop>>(optimizer);
   throw Error(ErrorKind::unsupported,
               "this optimizer is none of torch::optim's; give it a Stateful of Form::optimizer");
 }

@@ -152,7 +152,8 @@ std::shared_ptr<Stateful> stateful(at::Tensor& tensor) {
 }
 
 std::shared_ptr<Stateful> stateful(TensorDict& tensors) {
-  return std::make_shared<InPlace>(Stateful::Form::tensors, [&tensors] { return to_node(tensors); });
+  return std::make_shared<InPlace>(Stateful::Form::tensors,
+                                   [&tensors] { return to_node(tensors); });
 }
 
 std::shared_ptr<Stateful> stateful(at::Generator generator) {

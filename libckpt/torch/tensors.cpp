@@ -1,4 +1,6 @@
 // Tensors, in both directions.
+#include "tensors.h"
+
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -10,8 +12,6 @@
 #include <cstring>
 #include <unordered_map>
 #include <utility>
-
-#include "tensors.h"
 
 namespace ckpt::libtorch {
 namespace {
@@ -146,7 +146,8 @@ at::Tensor to_tensor(const Node& tensor) {
   if (const auto* live = dynamic_cast<const LiveTensor*>(source.get())) return live->tensor();
   if (!source) return empty_like(tensor.tensor(), at::kMeta);
   at::Tensor copy = empty_like(tensor.tensor(), at::kCPU);
-  const Transfer transfer{source, {static_cast<std::byte*>(copy.mutable_data_ptr()), copy.nbytes()}};
+  const Transfer transfer{source,
+                          {static_cast<std::byte*>(copy.mutable_data_ptr()), copy.nbytes()}};
   read_into({&transfer, 1});
   source->check();
   return copy;

@@ -38,7 +38,7 @@ Node selected_root(const Checkpoint& checkpoint, const std::string& select) {
 
 Restoration::Restoration(const Survey& survey, const Checkpoint& checkpoint,
                          const RestoreOptions& options, Rules rules)
-    : plan_(survey, options, rules.by_suffix) {
+    : plan_(survey, options, rules.by_suffix), audit_(rules.audit ? checkpoint.audit : nullptr) {
   const auto for_each_step = [&](const auto& action) {
     for (Step& step : steps_) {
       naming_path(step.live->part.name, [&] { action(*step.live->part.state, step.state); });
@@ -85,6 +85,7 @@ void Restoration::read(bool& touched) {
   rehearse(guarded, work);
   touched = touched || std::ranges::any_of(plain, std::not_fn(&Fill::fresh));
   with_nan = transfer(plain, work);
+  if (audit_) audit_();
   touched = true;
   try {
     for (std::string& path : transfer(guarded, work)) with_nan.push_back(std::move(path));

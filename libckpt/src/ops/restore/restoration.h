@@ -12,6 +12,8 @@ struct Rules {
   bool by_suffix = true;
   // False if the checkpoint was written by another rank.
   bool local_parts = true;
+  // Also checks the stored bytes that no value depends on.
+  bool audit = false;
 };
 
 class Restoration {
@@ -36,6 +38,7 @@ class Restoration {
   void plan_part(const LivePart& live, const Node& root, bool local_parts);
 
   Plan plan_;
+  std::function<void()> audit_;
   std::vector<Step> steps_;
 };
 

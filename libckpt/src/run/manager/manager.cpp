@@ -87,6 +87,7 @@ class Manager::State {
     std::optional<Resumed> resumed;
     restoring(options, [&](Restorer& restorer) { resumed = restorer.resume(lineage_); });
     if (resumed) {
+      mixed_ = false;
       announce(*resumed);
     } else if (const Catalog all = catalog(); !all.series.empty()) {
       warn(fmt::format(
@@ -99,6 +100,7 @@ class Manager::State {
   Resumed restore(const io::Path& path, const RestoreOptions& options) {
     Resumed resumed;
     restoring(options, [&](Restorer& restorer) { resumed = restorer.restore(path, lineage_); });
+    mixed_ = false;
     announce(resumed);
     return resumed;
   }
@@ -221,7 +223,6 @@ class Manager::State {
       mixed_ = mixed_ || restorer.touched();
       throw;
     }
-    if (restorer.touched()) mixed_ = false;
   }
 
   void announce(const Resumed& resumed) const {

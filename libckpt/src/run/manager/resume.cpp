@@ -65,9 +65,9 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
       if (entry->condition == Condition::damaged || entry->condition == Condition::unfinished) {
         fail(ErrorKind::corrupt, "{}", entry->problem);
       }
-      Checkpoint checkpoint = open(path);
+      Checkpoint checkpoint = open(path, {.thorough = true});
       found.adopted = entry->record ? adopted_by(checkpoint) : entry->name;
-      resumed = load(path, std::move(checkpoint), false);
+      resumed = load(path, std::move(checkpoint), {.by_suffix = false, .audit = true});
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::corrupt || handed_over_) throw;
       damaged.push_back(error.in_file(path.string()));
@@ -101,7 +101,7 @@ Resumed Restorer::restore(const io::Path& path, Lineage& lineage) {
     if (given && listed && given->same_file(*listed)) ours = &*entry;
   }
 
-  Resumed resumed = load(path, std::move(checkpoint), true);
+  Resumed resumed = load(path, std::move(checkpoint), {});
   if (record) resumed.metrics = ours ? ours->metrics : record->metrics;
   if (ours) {
     lineage.run = record->run;
@@ -124,13 +124,13 @@ RestoreReport Restorer::initialize(const io::Path& path) {
   return fill(path, restore::Survey(models), checkpoint, {});
 }
 
-Resumed Restorer::load(const io::Path& path, Checkpoint checkpoint, bool by_suffix) {
+Resumed Restorer::load(const io::Path& path, Checkpoint checkpoint, restore::Rules rules) {
   const std::optional<Record> record = Record::from_metadata(checkpoint.metadata);
   Resumed resumed{.path = path, .step = record ? record->step : Anatomy(checkpoint).step()};
   // In our own files, a part that is absent is absent.
   if (!record && options_.select.empty()) name_the_model(checkpoint, models_among(parts_));
-  resumed.report =
-      fill(path, restore::Survey(parts_), checkpoint, {by_suffix, written_by(checkpoint, rank_)});
+  rules.local_parts = written_by(checkpoint, rank_);
+  resumed.report = fill(path, restore::Survey(parts_), checkpoint, rules);
   return resumed;
 }
 

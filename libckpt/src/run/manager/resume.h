@@ -25,7 +25,7 @@ class Restorer {
   bool touched() const { return touched_; }
 
  private:
-  Resumed load(const io::Path& path, Checkpoint checkpoint, bool by_suffix);
+  Resumed load(const io::Path& path, Checkpoint checkpoint, restore::Rules rules);
   RestoreReport fill(const io::Path& path, const restore::Survey& survey,
                      const Checkpoint& checkpoint, restore::Rules rules);
 

@@ -1,0 +1,44 @@
+"""The C++ manager on a live LibTorch model and AdamW, beside torch::save and torch::load."""
+
+from pathlib import Path
+
+import torch
+from inputs import saved_once, training_state
+from measure import BUILD, command, report, report_memory, report_speedup, scratch
+
+
+@saved_once
+def small_training_state() -> object:
+    """A small network and its AdamW state after 20 steps: 1 MB."""
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(64, 256), torch.nn.Linear(256, 256), torch.nn.Linear(256, 8)]
+    model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(20):
+        inputs = torch.randn(32, 64)
+        optimizer.zero_grad()
+        (model(inputs) - inputs[:, :8].sin()).square().mean().backward()
+        optimizer.step()
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+
+
+def measure_state(label: str, state: Path, rounds: int) -> None:
+    with scratch() as directory:
+        lines = command(BUILD / "tools/bench/libtorch", state, directory, rounds).splitlines()
+    got = {name: float(figure) for name, figure in map(str.split, lines)}
+    report_speedup(
+        f"durable save, {label}", got["save"], "torch::save + fsync", got["torch_save"], 2
+    )
+    report_speedup(f"resume, {label}", got["restore"], "torch::load", got["torch_load"], 3)
+    ratio = got["pause"] / got["memcpy"]
+    figure = (
+        f"{ratio:.2f}x one memcpy ({got['pause'] * 1e3:.3f} ms against {got['memcpy'] * 1e3:.3f})"
+    )
+    report(f"pause of save_async, {label}", figure, "within 1.2x", ratio <= 1.2)
+    report_memory(f"extra memory of a save, {label}", got["save_mib"])
+    report_memory(f"extra memory of a restore, {label}", got["restore_mib"])
+
+
+def run() -> None:
+    measure_state("1 GB", training_state(), rounds=3)
+    measure_state("1 MB", small_training_state(), rounds=51)
