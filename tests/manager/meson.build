@@ -6,8 +6,9 @@ if is_variable('ckpt_torch_dep')
     'libtorch_tests',
     'libtorch_test.cpp',
     '../support/support.cpp',
-    include_directories: '..',
-    dependencies: [ckpt_torch_dep, gtest_deps],
+    objects: libckpt_torch.extract_all_objects(recursive: false),
+    include_directories: ['..', adapter_includes],
+    dependencies: [ckpt_internal_dep, libtorch_dep, gtest_deps],
     override_options: test_options,
   )
 endif

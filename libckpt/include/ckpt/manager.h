@@ -52,7 +52,7 @@ struct ManagerOptions {
 };
 
 struct SaveRequest {
-  // A file name of your own. Such a checkpoint is never collected.
+  // A file name of your own; without an extension, it gets the format's. It is never collected.
   std::string name{};
   // The metric will come through attach(); the checkpoint is kept until then.
   bool metric_pending = false;

@@ -23,7 +23,6 @@ bool is_last_the_best(const Series& run) {
 // Where a suffix goes: before ".ckz" or ".mpk.gz", but not inside "loss-0.25".
 std::size_t extension_start(const std::string& name) {
   std::size_t start = name.size();
-  if (!format_of_extension(name)) return start;
   do {
     start = name.rfind('.', start - 1);
   } while (!format_of_extension(name.substr(start)));
@@ -64,10 +63,9 @@ Policy RunWriter::policy() const {
 }
 
 std::string RunWriter::free_name(const Save& save) const {
-  const std::string wanted =
-      save.request.name.empty()
-          ? fmt::format("{}-{}.{}", options_.prefix, save.step, name(options_.format))
-          : save.request.name;
+  std::string wanted = save.request.name;
+  if (wanted.empty()) wanted = fmt::format("{}-{}", options_.prefix, save.step);
+  if (!format_of_extension(wanted)) wanted += fmt::format(".{}", name(options_.format));
   std::string candidate = wanted;
   for (int version = 2; io::link_status_of(directory_ / candidate); ++version) {
     candidate = std::string(wanted).insert(extension_start(wanted), fmt::format("-v{}", version));
@@ -135,11 +133,9 @@ void RunWriter::publish(const Node& state, const Record& record, const std::stri
   if (!lineage_.adopted.empty() && io::link_status_of(directory_ / lineage_.adopted)) {
     checkpoint.metadata.set(kAdoptedKey, lineage_.adopted);
   }
-  ckpt::save(checkpoint, directory_ / record.name,
-             {.format = format_of_extension(record.name).value_or(options_.format),
-              .replace = false,
-              .base = base.empty() ? io::Path() : directory_ / base,
-              .work = work});
+  ckpt::save(
+      checkpoint, directory_ / record.name,
+      {.replace = false, .base = base.empty() ? io::Path() : directory_ / base, .work = work});
 }
 
 void RunWriter::tidy() {
