@@ -16,6 +16,8 @@ class App;
 
 namespace ckpt::cli {
 
+struct Usage;
+
 inline constexpr int kExitFine = 0;
 inline constexpr int kExitFindings = 1;  // Differences, damage or loss.
 inline constexpr int kExitError = 2;
@@ -23,7 +25,8 @@ inline constexpr int kExitError = 2;
 // `names` is as in "-f,--force". The variables must live as long as the action.
 class Command {
  public:
-  Command(CLI::App& app, std::function<int()>& chosen) : app_(app), chosen_(chosen) {}
+  Command(CLI::App& app, Usage& usage, std::function<int()>& chosen)
+      : app_(app), usage_(usage), chosen_(chosen) {}
 
   void argument(const std::string& name, std::string& value, const std::string& help);
   void arguments(const std::string& name, std::vector<std::string>& values,
@@ -40,7 +43,10 @@ class Command {
   void action(std::function<int()> run);
 
  private:
+  void describe(const std::string& names, const std::string& placeholder, const std::string& help);
+
   CLI::App& app_;
+  Usage& usage_;
   std::function<int()>& chosen_;
 };
 

@@ -182,20 +182,15 @@ class Contents {
             })};
   }
 
-  // Sections that need little get all of it, and the others share the rest evenly.
   void share_room(std::span<Part> parts, std::size_t room) const {
-    std::vector<Part*> waiting;
+    std::vector<std::size_t*> needs;
     for (Part& part : parts) {
       if (!deserves_rows(part)) continue;
       part.room = part.outline.emplace(outline_of(part)).rows(room).size();
-      waiting.push_back(&part);
+      needs.push_back(&part.room);
       if (brief_ && !has_heading(part)) ++room;
     }
-    std::ranges::stable_sort(waiting, {}, &Part::room);
-    for (std::size_t i = 0; i < waiting.size(); ++i) {
-      waiting[i]->room = std::min(waiting[i]->room, room / (waiting.size() - i));
-      room -= waiting[i]->room;
-    }
+    share_lines(std::move(needs), room);
   }
 
   static bool has_heading(const Part& part) { return !part.path.empty(); }

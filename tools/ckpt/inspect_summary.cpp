@@ -157,12 +157,13 @@ void print_summary(const Inspection& inspection) {
   add_findings(inspection, lines);
   if (!inspection.selected) add_facts(inspection, lines);
   if (!lines.empty()) lines.emplace_back();
-  for (const auto& [text, style] : lines) print_wrapped(text, style, "    ");
+  std::size_t used = 0;
+for (const auto& [text, style] : lines) used += print_wrapped(text, style, "    ");
 
   const std::vector<Item>& items = inspection.inventory.items();
   const bool in_full = inspection.selected && items.size() <= kMostItemsInFull;
   if (!in_full || inspection.statistics) {
-    print_contents(inspection, screen_height() - std::min(lines.size(), screen_height() / 2));
+    print_contents(inspection, screen_height() - std::min(used, screen_height() / 2));
   }
   if (in_full) std::ranges::for_each(items, print_in_full);
 }

@@ -1,5 +1,7 @@
 #include <ckpt/stream.h>
+#include <sys/resource.h>
 
+#include <clocale>
 #include <csignal>
 #include <thread>
 
@@ -39,6 +41,16 @@ void clean_up_on_signals() {
   }).detach();
   // Past a limit on file size, fail with an error and clean up instead of dying.
   std::signal(SIGXFSZ, SIG_IGN);
+  // A closed pipe ends the process quietly, whatever the parent has set.
+  std::signal(SIGPIPE, SIG_DFL);
+}
+
+// A sharded checkpoint keeps a file open for each rank.
+void allow_many_open_files() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 }  // namespace
@@ -48,11 +60,15 @@ int main(int argc, char** argv) {
   using namespace ckpt::cli;
   try {
     clean_up_on_signals();
+    allow_many_open_files();
+    std::setlocale(LC_CTYPE, "C.UTF-8");  // For the widths of characters.
     const int status = run_command_line(kCommands, argc, argv);
     flush_output();
     return status;
   } catch (const std::bad_alloc&) {
     report_error("out of memory");
+  } catch (const ckpt::Error& error) {
+    report_error(error);
   } catch (const std::exception& error) {
     report_error(error.what());
   }

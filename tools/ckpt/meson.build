@@ -1,8 +1,12 @@
 cli_sources = files(
   'command.cpp',
+  'completion.cpp',
   'convert.cpp',
   'diff.cpp',
+  'diff_report.cpp',
+  'diff_summary.cpp',
   'gc.cpp',
+  'help.cpp',
   'inspect.cpp',
   'inspect_contents.cpp',
   'inspect_report.cpp',
@@ -15,6 +19,7 @@ cli_sources = files(
   'run_text.cpp',
   'run_view.cpp',
   'report.cpp',
+  'suggest.cpp',
   'terminal.cpp',
   'verify.cpp',
 )

@@ -214,4 +214,12 @@ std::vector<Outline::Row> Outline::rows(std::size_t most, std::size_t depth) con
   return listed;
 }
 
+void share_lines(std::vector<std::size_t*> needs, std::size_t room) {
+  std::ranges::stable_sort(needs, {}, [](const std::size_t* need) { return *need; });
+  for (std::size_t i = 0; i < needs.size(); ++i) {
+    *needs[i] = std::min(*needs[i], room / (needs.size() - i));
+    room -= *needs[i];
+  }
+}
+
 }  // namespace ckpt::cli

@@ -41,4 +41,7 @@ class Outline {
   Branch root_;
 };
 
+// Cuts what each part needs so that all fit in `room` lines. Those that need little get all of it.
+void share_lines(std::vector<std::size_t*> needs, std::size_t room);
+
 }  // namespace ckpt::cli

@@ -14,6 +14,8 @@
 #include <cwchar>
 #include <limits>
 
+#include "suggest.h"
+
 namespace ckpt::cli {
 namespace {
 
@@ -108,18 +110,20 @@ void print_line(std::string_view line, Style style) {
   std::fputs(styled ? "\x1b[0m\n" : "\n", stdout);
 }
 
-void print_wrapped(std::string_view text, Style style, std::string_view indent) {
+std::size_t print_wrapped(std::string_view text, Style style, std::string_view indent) {
   const std::string escaped = printable(text);
   const std::size_t width = std::max(screen_width(), kNarrowestWidth);
   std::string_view rest = escaped, lead;
-  do {
-    std::size_t end = fitting_start(rest, width - lead.size()).bytes;
+  std::size_t lines = 0;
+ do { ++lines;
+ std::size_t end = fitting_start(rest, width - lead.size()).bytes;
     const std::size_t space = rest.rfind(' ', end);
     if (end < rest.size() && space != rest.npos && space > end / 2) end = space;
     print_line(fmt::format("{}{}", lead, rest.substr(0, end)), style);
     rest.remove_prefix(std::min(rest.find_first_not_of(' ', end), rest.size()));
     lead = indent.substr(0, width / 2);
   } while (!rest.empty());
+ return lines;
 }
 
 void flush_output() {
@@ -129,6 +133,7 @@ void flush_output() {
 }
 
 void report_error(std::string_view message) { report("error", message); }
+void report_error(const Error& error) { report_error(error.what() + suggest_file(error)); }
 void report_warning(std::string_view message) { report("warning", message); }
 
 std::size_t screen_height() {

@@ -1,6 +1,8 @@
 // Results go to standard output; errors, warnings and progress go to standard error.
 #pragma once
 
+#include <ckpt/error.h>
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -15,7 +17,8 @@ enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow };
 // terminal, and never with NO_COLOR.
 void print_line(std::string_view line, Style style = Style::plain);
 // Escapes `text`, and breaks it at spaces to fit the terminal. Later lines start with `indent`.
-void print_wrapped(std::string_view text, Style style = Style::plain,
+// Returns the number of lines.
+std::size_t print_wrapped(std::string_view text, Style style = Style::plain,
                    std::string_view indent = "  ");
 // Throws if anything printed could not be written.
 void flush_output();
@@ -23,6 +26,8 @@ void flush_output();
 // Both escape their text.
 void report_error(std::string_view message);
 void report_warning(std::string_view message);
+// For a file that does not exist, it also suggests a similar one.
+void report_error(const Error& error);
 
 // The lines that a summary may take.
 std::size_t screen_height();

@@ -21,9 +21,7 @@ auto naming_path(std::string_view path, const Action& action) {
 }  // namespace
 
 Values::Values(const Tensor& tensor, std::string_view path)
-    : source_(*tensor.source), dtype_(tensor.dtype), path_(path) {
-  count_ = tensor.element_count() * (info(dtype_).bits / bits_per_value(dtype_));
-}
+    : source_(*tensor.source), dtype_(tensor.dtype), path_(path), count_(count_values(tensor)) {}
 
 std::size_t Values::width() const { return ceil_div(bits_per_value(dtype_), 8); }
 
@@ -40,6 +38,10 @@ void Values::widen(Bytes bytes, std::size_t first, std::span<double> out) const 
 
 void Values::check() const {
   naming_path(path_, [&] { source_.check(); });
+}
+
+std::uint64_t count_values(const Tensor& tensor) {
+  return tensor.element_count() * (info(tensor.dtype).bits / bits_per_value(tensor.dtype));
 }
 
 bool holds_numbers(const Tensor& tensor) {

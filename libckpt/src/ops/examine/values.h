@@ -12,7 +12,7 @@
 
 namespace ckpt::examine {
 
-// A tensor that holds_numbers(). It and `path`, which errors name, must outlive this.
+// A tensor that holds_numbers(). Its source and `path`, which errors name, must outlive this.
 class Values {
  public:
   Values(const Tensor& tensor, std::string_view path);
@@ -36,6 +36,7 @@ class Values {
 };
 
 bool holds_numbers(const Tensor& tensor);
+std::uint64_t count_values(const Tensor& tensor);
 // Whether float64 cannot hold every value.
 inline bool is_wide_integer(DType dtype) { return dtype == DType::int64 || dtype == DType::uint64; }
 
