@@ -43,7 +43,7 @@ int compare(const Arguments& arguments) {
   DiffOptions options{tolerance(arguments.atol, "--atol"), tolerance(arguments.rtol, "--rtol"),
                       arguments.selection};
   if (!arguments.html.empty()) require_replaceable_page(arguments.html);
-  const std::filesystem::path path_a = arguments.a, path_b = arguments.b;
+  const std::filesystem::path path_a = resolve(arguments.a), path_b = resolve(arguments.b);
   // Opened once, a file can be compared with itself even if it comes from a pipe.
   const Checkpoint first = open(path_a);
   const Operand a = operand(path_a, first, arguments.select_a);

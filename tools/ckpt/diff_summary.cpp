@@ -217,7 +217,7 @@ std::size_t print_operand(char letter, const Operand& operand) {
   if (operand.anatomy.step()) notes.push_back(fmt::format("step {}", *operand.anatomy.step()));
   if (!operand.subtree.empty()) notes.push_back("only " + operand.subtree);
   return print_wrapped(fmt::format("{}  {} ({})", letter, operand.name, fmt::join(notes, ", ")),
-                Style::bold, "   ");
+                       Style::bold, "   ");
 }
 
 void print_agreement(const Comparison& comparison) {
@@ -239,7 +239,7 @@ void print_agreement(const Comparison& comparison) {
 
 void print_summary(const Comparison& comparison, bool all) {
   std::size_t fixed = print_operand('A', comparison.a);
-fixed += print_operand('B', comparison.b);
+  fixed += print_operand('B', comparison.b);
   std::vector<Block> blocks = blocks_of(comparison, all);
   std::erase_if(blocks, [](const Block& block) { return block.lines == 0; });
   if (!all) {

@@ -31,6 +31,16 @@ Node burn_model_beside(const std::filesystem::path& path, const Checkpoint& chec
   }
 }
 
+void inspect_run(const Arguments& arguments) {
+  if (!arguments.html.empty() || !arguments.selection.empty()) {
+    throw Error(
+        ErrorKind::mismatch,
+        "--html and --select need one checkpoint; add @latest or @best to the directory's name")
+        .in_file(arguments.path);
+  }
+  print_run(arguments.path, {arguments.json, arguments.stats, arguments.work});
+}
+
 void inspect_checkpoint(const std::filesystem::path& path, const Arguments& arguments) {
   const bool draws = !arguments.html.empty();
   if (draws) require_replaceable_page(arguments.html);
@@ -64,7 +74,12 @@ int inspect(const Arguments& arguments) {
     throw Error(ErrorKind::mismatch, "--sort takes name or size, not " + arguments.sort);
   }
   if (arguments.depth.value_or(1) < 1) throw Error(ErrorKind::mismatch, "--depth starts at 1");
-  inspect_checkpoint(arguments.path, arguments);
+  const std::filesystem::path path = resolve(arguments.path);
+  if (is_run_directory(path)) {
+    inspect_run(arguments);
+  } else {
+    inspect_checkpoint(path, arguments);
+  }
   return kExitFine;
 }
 

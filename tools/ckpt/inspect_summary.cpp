@@ -158,7 +158,7 @@ void print_summary(const Inspection& inspection) {
   if (!inspection.selected) add_facts(inspection, lines);
   if (!lines.empty()) lines.emplace_back();
   std::size_t used = 0;
-for (const auto& [text, style] : lines) used += print_wrapped(text, style, "    ");
+  for (const auto& [text, style] : lines) used += print_wrapped(text, style, "    ");
 
   const std::vector<Item>& items = inspection.inventory.items();
   const bool in_full = inspection.selected && items.size() <= kMostItemsInFull;

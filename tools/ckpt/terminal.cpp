@@ -115,15 +115,16 @@ std::size_t print_wrapped(std::string_view text, Style style, std::string_view i
   const std::size_t width = std::max(screen_width(), kNarrowestWidth);
   std::string_view rest = escaped, lead;
   std::size_t lines = 0;
- do { ++lines;
- std::size_t end = fitting_start(rest, width - lead.size()).bytes;
+  do {
+    ++lines;
+    std::size_t end = fitting_start(rest, width - lead.size()).bytes;
     const std::size_t space = rest.rfind(' ', end);
     if (end < rest.size() && space != rest.npos && space > end / 2) end = space;
     print_line(fmt::format("{}{}", lead, rest.substr(0, end)), style);
     rest.remove_prefix(std::min(rest.find_first_not_of(' ', end), rest.size()));
     lead = indent.substr(0, width / 2);
   } while (!rest.empty());
- return lines;
+  return lines;
 }
 
 void flush_output() {

@@ -19,7 +19,7 @@ void print_line(std::string_view line, Style style = Style::plain);
 // Escapes `text`, and breaks it at spaces to fit the terminal. Later lines start with `indent`.
 // Returns the number of lines.
 std::size_t print_wrapped(std::string_view text, Style style = Style::plain,
-                   std::string_view indent = "  ");
+                          std::string_view indent = "  ");
 // Throws if anything printed could not be written.
 void flush_output();
 
