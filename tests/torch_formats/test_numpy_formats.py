@@ -64,9 +64,12 @@ def test_arrays_that_are_not_numbers(converted, tmp_path):
     assert_same_others(again)
 
 
-def test_empty_npz(converted, tmp_path):
+def test_npz_without_arrays(saved, converted, tmp_path):
     np.savez(tmp_path / "a.npz")
     assert np.load(converted(tmp_path / "a.npz", "pt", "npz")).files == []
+    path = converted(saved({"step": 3}), "npz")
+    assert np.load(path).files == []
+    assert torch.load(converted(path, "pt")) == {"step": 3}
 
 
 @pytest.mark.parametrize("protocol", [1, 2, 3, 4, 5])

@@ -131,7 +131,7 @@ std::optional<Checkpoint> open(const Input& input, const OpenOptions& options) {
     return Checkpoint{.root = read_npy(input.bytes, peek), .format = Format::npy};
   }
   // torch.save's first record spares us reading its directory twice.
-  if (input.head.find("/data.pkl") != std::string::npos || !zip::is_archive(input)) {
+  if (!zip::is_archive(input) || zip::first_name(input).ends_with("/data.pkl")) {
     return std::nullopt;
   }
   const auto archive = std::make_shared<const zip::Archive>(input, options);

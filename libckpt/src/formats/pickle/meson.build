@@ -1,1 +1,1 @@
-core_sources += files('builtins.cpp', 'pickler.cpp', 'scanner.cpp', 'text.cpp', 'unpickler.cpp')
+core_sources += files('builtins.cpp', 'pickler.cpp', 'scanner.cpp', 'stack.cpp', 'text.cpp', 'unpickler.cpp')

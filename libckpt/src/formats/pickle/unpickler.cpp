@@ -1,16 +1,14 @@
 #include "formats/pickle/unpickler.h"
 
-#include <algorithm>
 #include <bit>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/bytes.h"
 #include "core/fail.h"
-#include "core/graph.h"
 #include "core/limits.h"
 #include "formats/pickle/builtins.h"
 #include "formats/pickle/scanner.h"
+#include "formats/pickle/stack.h"
 #include "formats/pickle/text.h"
 
 namespace ckpt::formats::pickle {
@@ -19,7 +17,6 @@ namespace {
 constexpr std::uint64_t kNewestProtocol = 5;
 constexpr std::uint64_t kLongestEagerBytes = 4096;
 constexpr std::size_t kLongestName = 1024;
-constexpr unsigned kLongestLooseChain = 32;
 // Calls copy their arguments, which the memo can hand out again and again.
 constexpr std::uint64_t kCopiesPerByte = 16;
 
@@ -37,16 +34,23 @@ std::uint64_t cost_of_copying(const Node& node) {
   return is_unread_bytes(node) ? node.tensor().shape[0] : 0;
 }
 
-[[noreturn]] void malformed(std::string_view what) { fail(ErrorKind::mismatch, "{}", what); }
+// Puts in their place the bytes that no dialect took.
+class BytesReader {
+ public:
+  void operator()(Node& node) {
+    if (!is_unread_bytes(node)) return;
+    const auto [known, is_new] = read_.try_emplace(node.tensor().source);
+    if (is_new) known->second = Node::bytes(known->first->read_all());
+    node = known->second;
+  }
 
-struct Value {
-  Node node;
-  // The longest chain of containers from here down that the graph does not hold. Most containers
-  // are arguments that die at once, so it gets only enough to break cycles and deep nesting.
-  unsigned loose = 0;
-  // Whether anything but the stack may hold it. Only such a value can become part of a cycle.
-  bool is_shared = false;
+ private:
+  std::unordered_map<SourcePtr, Node> read_;
 };
+
+Node make_frozenset(std::vector<Node> items) {
+  return make_call("builtins", "frozenset", {Node::list(std::move(items))});
+}
 
 class Machine {
  public:
@@ -60,10 +64,7 @@ class Machine {
     for (Instruction next = scanner_.next(); next.op != Op::stop; next = scanner_.next()) {
       execute(next);
     }
-    if (stack_.size() != 1 || !marks_.empty()) malformed("it does not end with one value");
-    Node root = stack_[0].node;
-    if (!replacements_.empty() || has_unread_bytes_) settle(root);
-    return graph_.seal(std::move(root));
+    return has_unread_bytes_ ? stack_.seal(BytesReader()) : stack_.seal({});
   }
 
  private:
@@ -72,7 +73,7 @@ class Machine {
     Scanner ahead = scanner_;
     std::uint64_t count = 0;
     for (Instruction next = ahead.next(); next.op != Op::stop; next = ahead.next()) {
-      if (next.op == Op::get1 || next.op == Op::get4) memo_.try_emplace(next.number);
+      if (next.op == Op::get1 || next.op == Op::get4) stack_.announce(next.number);
       if (++count > limits::kNodes) {
         fail(ErrorKind::limit, "its pickle has more than {} instructions", limits::kNodes);
       }
@@ -85,42 +86,42 @@ class Machine {
     switch (instruction.op) {
       case Op::protocol: set_protocol(number); break;
       case Op::frame: break;
-      case Op::mark: marks_.push_back(stack_.size()); break;
-      case Op::pop: stack_.resize(stack_.size() == floor() ? take_mark() : last(1)); break;
-      case Op::pop_mark: stack_.resize(take_mark()); break;
-      case Op::duplicate: stack_.push_back(share_top()); break;
+      case Op::mark: stack_.mark(); break;
+      case Op::pop: stack_.pop(); break;
+      case Op::pop_mark: stack_.pop_to_mark(); break;
+      case Op::duplicate: stack_.duplicate(); break;
       case Op::put1:
-      case Op::put4: put(number); break;
-      case Op::memoize: put(puts_); break;
+      case Op::put4: stack_.put(number); break;
+      case Op::memoize: stack_.put_next(); break;
       case Op::get1:
-      case Op::get4: get(number); break;
+      case Op::get4: stack_.get(number); break;
 
       case Op::empty_tuple: collect(stack_.size(), Node::tuple); break;
-      case Op::single: collect(last(1), Node::tuple); break;
-      case Op::pair: collect(last(2), Node::tuple); break;
-      case Op::triple: collect(last(3), Node::tuple); break;
-      case Op::tuple: collect(take_mark(), Node::tuple); break;
+      case Op::single: collect(stack_.last(1), Node::tuple); break;
+      case Op::pair: collect(stack_.last(2), Node::tuple); break;
+      case Op::triple: collect(stack_.last(3), Node::tuple); break;
+      case Op::tuple: collect(stack_.take_mark(), Node::tuple); break;
       case Op::empty_list: collect(stack_.size(), Node::list); break;
-      case Op::list: collect(take_mark(), Node::list); break;
+      case Op::list: collect(stack_.take_mark(), Node::list); break;
       case Op::empty_set: collect(stack_.size(), Node::set); break;
-      case Op::frozenset: collect(take_mark(), make_frozenset); break;
-      case Op::empty_dict: stack_.push_back({Map()}); break;
-      case Op::dict: make_dict(take_mark()); break;
-      case Op::append: append(last(1), Kind::list); break;
-      case Op::append_many: append(take_mark(), Kind::list); break;
-      case Op::add_items: append(take_mark(), Kind::set); break;
-      case Op::set_item: set_items(last(2)); break;
-      case Op::set_items: set_items(take_mark()); break;
+      case Op::frozenset: collect(stack_.take_mark(), make_frozenset); break;
+      case Op::empty_dict: stack_.push(Map()); break;
+      case Op::dict: make_dict(stack_.take_mark()); break;
+      case Op::append: append(stack_.last(1), Kind::list); break;
+      case Op::append_many: append(stack_.take_mark(), Kind::list); break;
+      case Op::add_items: append(stack_.take_mark(), Kind::set); break;
+      case Op::set_item: set_items(stack_.last(2)); break;
+      case Op::set_items: set_items(stack_.take_mark()); break;
 
       case Op::global: push_global(scanner_.payload(instruction)); break;
-      case Op::stack_global: stack_global(last(2)); break;
-      case Op::reduce: reduce(last(2)); break;
-      case Op::new_object: instantiate(last(2), Object::Form::instance); break;
-      case Op::new_object_with_keywords: instantiate(last(3), Object::Form::instance); break;
-      case Op::old_object: make_old_object(take_mark()); break;
-      case Op::build: build(last(1)); break;
-      case Op::persistent: yield(last(1), dialect_.persistent(stack_[last(1)].node), true); break;
-      default: stack_.push_back({literal(instruction)});
+      case Op::stack_global: stack_global(stack_.last(2)); break;
+      case Op::reduce: reduce(stack_.last(2)); break;
+      case Op::new_object: instantiate(stack_.last(2), Object::Form::instance); break;
+      case Op::new_object_with_keywords: instantiate(stack_.last(3), Object::Form::instance); break;
+      case Op::old_object: make_old_object(stack_.take_mark()); break;
+      case Op::build: build(stack_.last(1)); break;
+      case Op::persistent: look_up(stack_.last(1)); break;
+      default: stack_.push(literal(instruction));
     }
   }
 
@@ -164,121 +165,41 @@ class Machine {
     has_old_names_ = protocol < 3;
   }
 
-  // An instruction's operands are the stack from some `start` on. These two find that.
-  std::size_t last(std::size_t count) const {
-    if (stack_.size() - floor() < count) malformed("an instruction lacks operands");
-    return stack_.size() - count;
-  }
-  std::size_t take_mark() {
-    if (marks_.empty()) malformed("an instruction lacks its mark");
-    const std::size_t mark = marks_.back();
-    marks_.pop_back();
-    return mark;
-  }
-  std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
-
-  // Removes the operands, which `holder` may now hold.
-  void absorb(std::size_t start, Value& holder) {
-    for (std::size_t i = start; i < stack_.size(); ++i) {
-      holder.loose = std::max(holder.loose, stack_[i].loose + 1);
-    }
-    stack_.resize(start);
-    if (holder.loose <= kLongestLooseChain) return;
-    graph_.add(holder.node);
-    holder.loose = 0;
-  }
-
-  // Replaces the operands by what was made of them.
-  void yield(std::size_t start, Node result, bool is_shared = false) {
-    Value value{std::move(result), 0, is_shared};
-    absorb(start, value);
-    stack_.push_back(std::move(value));
-  }
-
-  // The value below the operands, which is about to be changed.
-  Value& target(std::size_t start) {
-    if (start <= floor()) malformed("an instruction lacks operands");
-    Value& value = stack_[start - 1];
-    if (value.node.is(Kind::object) && value.node.object().form == Object::Form::reference) {
-      malformed("it changes a class");
-    }
-    if (value.is_shared) graph_.add(value.node);
-    return value;
-  }
-
-  // An object may turn out to be a map or a tensor after something has referred to it.
-  void replace(Value& object, Node replacement) {
-    if (object.is_shared) replacements_[object.node.identity()] = graph_.add(replacement);
-    object.node = std::move(replacement);
-    ++object.loose;
-  }
-  void update(Node& node) const {
-    if (!node.is(Kind::object)) return;
-    const auto found = replacements_.find(node.identity());
-    if (found != replacements_.end()) node = found->second;
-  }
-
-  Value share_top() {
-    Value& top = stack_[last(1)];
-    top.is_shared = true;
-    return top;
-  }
-
-  void put(std::uint64_t slot) {
-    if (const auto found = memo_.find(slot); found != memo_.end()) found->second = share_top();
-    ++puts_;
-  }
-
-  void get(std::uint64_t slot) {
-    std::optional<Value>& value = memo_[slot];
-    if (!value) malformed("it refers to a value that it does not have");
-    update(value->node);
-    stack_.push_back(*value);
-  }
-
-  static Node make_frozenset(std::vector<Node> items) {
-    return make_call("builtins", "frozenset", {Node::list(std::move(items))});
-  }
-
   void collect(std::size_t start, Node (*make)(std::vector<Node>)) {
-    std::vector<Node> items;
-    items.reserve(stack_.size() - start);
-    for (std::size_t i = start; i < stack_.size(); ++i) items.push_back(std::move(stack_[i].node));
-    yield(start, make(std::move(items)));
+    stack_.yield(start, make(stack_.take(start)));
   }
 
   void append(std::size_t start, Kind kind) {
-    Value& value = target(start);
-    Node& node = value.node;
+    Node& node = stack_.target(start);
     if (!node.is(kind) && !node.is(Kind::object)) malformed("it appends to what takes no items");
     std::vector<Node>& items = node.is(kind) ? node.items() : node.object().items;
-    for (std::size_t i = start; i < stack_.size(); ++i) items.push_back(std::move(stack_[i].node));
-    absorb(start, value);
+    for (Node& item : stack_.take(start)) items.push_back(std::move(item));
+    stack_.absorb(start);
   }
 
-  void move_entries(std::size_t start, Map& map) {
+  void add_entries(std::size_t start, Map& map) const {
     if ((stack_.size() - start) % 2 != 0) malformed("a key has no value");
-    for (std::size_t i = start; i < stack_.size(); i += 2) {
-      map.set(std::move(stack_[i].node), std::move(stack_[i + 1].node));
-    }
+    for (std::size_t i = start; i < stack_.size(); i += 2) map.set(stack_[i], stack_[i + 1]);
   }
 
   void make_dict(std::size_t start) {
     Map map;
-    move_entries(start, map);
-    yield(start, std::move(map));
+    add_entries(start, map);
+    stack_.yield(start, std::move(map));
   }
 
   void set_items(std::size_t start) {
-    Value& value = target(start);
-    if (value.node.is(Kind::object)) {
+    Node& node = stack_.target(start);
+    if (node.is(Kind::object)) {
       Map subclass;
-      subclass.type = value.node.object();
-      replace(value, std::move(subclass));
+      subclass.type = node.object();
+      stack_.replace_target(start, std::move(subclass));
     }
-    move_entries(start, value.node.map());
-    absorb(start, value);
+    add_entries(start, node.map());
+    stack_.absorb(start);
   }
+
+  void look_up(std::size_t start) { stack_.yield(start, dialect_.persistent(stack_[start]), true); }
 
   Node reference(std::string module, std::string name) const {
     return has_old_names_ ? make_old_reference(std::move(module), std::move(name))
@@ -287,13 +208,13 @@ class Machine {
 
   void push_global(const std::string& lines) {
     const std::size_t split = lines.find('\n');
-    stack_.push_back({reference(lines.substr(0, split), lines.substr(split + 1))});
+    stack_.push(reference(lines.substr(0, split), lines.substr(split + 1)));
   }
 
   void stack_global(std::size_t start) {
-    charge_for(stack_[start].node);
-    charge_for(stack_[start + 1].node);
-    yield(start, reference(stack_[start].node.as_text(), stack_[start + 1].node.as_text()));
+    charge_for(stack_[start]);
+    charge_for(stack_[start + 1]);
+    stack_.yield(start, reference(stack_[start].as_text(), stack_[start + 1].as_text()));
   }
 
   // The callable's name, if it has one. Every use copies that.
@@ -314,8 +235,8 @@ class Machine {
   }
 
   void reduce(std::size_t start) {
-    const Node& arguments = stack_[start + 1].node;
-    const Object* function = named(stack_[start].node);
+    const Node& arguments = stack_[start + 1];
+    const Object* function = named(stack_[start]);
     std::optional<Node> value;
     if (function && arguments.is(Kind::tuple)) {
       value = call_builtin(*function, arguments);
@@ -327,21 +248,21 @@ class Machine {
     }
     for (const Node& argument : arguments.items()) charge_for(argument);
     if (value->is(Kind::object)) named(*value);
-    yield(start, std::move(*value), true);
+    stack_.yield(start, std::move(*value), true);
   }
 
   void instantiate(std::size_t start, Object::Form form) {
     Object object;
-    if (const Object* function = named(stack_[start].node)) {
+    if (const Object* function = named(stack_[start])) {
       object = *function;
     } else {
-      object.callable = stack_[start].node;
+      object.callable = stack_[start];
     }
     object.form = form;
-    object.arguments = stack_[start + 1].node;
+    object.arguments = stack_[start + 1];
     if (!object.arguments.is(Kind::tuple)) malformed("a call's arguments are not a tuple");
-    if (start + 2 < stack_.size()) object.keywords = stack_[start + 2].node;
-    yield(start, std::move(object));
+    if (start + 2 < stack_.size()) object.keywords = stack_[start + 2];
+    stack_.yield(start, std::move(object));
   }
 
   // An instance of a class of Python 2's old kind, which is called only if there are arguments.
@@ -353,53 +274,28 @@ class Machine {
   }
 
   void build(std::size_t start) {
-    Value& value = target(start);
-    Node& node = value.node.is(Kind::map) ? value.node.map().type : value.node;
-    const Node& state = stack_[start].node;
-    if (!node.object().state.is(Kind::null)) malformed("it sets an object's state twice");
-    std::optional<Node> built;
-    if (value.node.is(Kind::object)) built = dialect_.build(node.object(), state);
+    Node& node = stack_.target(start);
+    Object& object = (node.is(Kind::map) ? node.map().type : node).object();
+    const Node& state = stack_[start];
+    // Python repeats itself for an object that its own arguments lead back to.
+    if (!object.state.is(Kind::null) && object.state != state) {
+      malformed("it gives an object two states");
+    }
+    std::optional<Node> built =
+        node.is(Kind::object) ? dialect_.build(object, state) : std::nullopt;
     if (built) {
-      replace(value, std::move(*built));
-      value.is_shared = true;
+      stack_.replace_target(start, std::move(*built));
     } else {
-      node.object().state = state;
+      object.state = state;
     }
-    absorb(start, value);
-  }
-
-  // Brings early references up to date, and reads the bytes that no dialect took.
-  void settle(Node& root) {
-    std::unordered_set<const void*> seen;
-    std::unordered_map<SourcePtr, Node> read;
-    std::vector<Node> pending;
-    const auto visit = [&](Node& edge) {
-      update(edge);
-      if (is_unread_bytes(edge)) {
-        const auto [known, is_new] = read.try_emplace(edge.tensor().source);
-        if (is_new) known->second = Node::bytes(known->first->read_all());
-        edge = known->second;
-      }
-      if (!edge.is_scalar() && seen.insert(edge.identity()).second) pending.push_back(edge);
-    };
-    visit(root);
-    while (!pending.empty()) {
-      Node node = std::move(pending.back());
-      pending.pop_back();
-      for_each_edge(node, visit);
-    }
+    stack_.absorb(start);
   }
 
   const SourcePtr& source_;
   Scanner scanner_;
   Dialect& dialect_;
-  Graph graph_;
-  std::vector<Value> stack_;
-  std::vector<std::size_t> marks_;
-  std::unordered_map<std::uint64_t, std::optional<Value>> memo_;
-  // By the identity of objects that the graph keeps alive.
-  std::unordered_map<const void*, Node> replacements_;
-  std::uint64_t puts_ = 0, copies_left_ = 0;
+  Stack stack_;
+  std::uint64_t copies_left_ = 0;
   bool has_old_names_ = true, has_unread_bytes_ = false;
 };
 

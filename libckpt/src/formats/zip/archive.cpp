@@ -113,6 +113,12 @@ bool is_archive(const Input& input) {
          read_range(*input.bytes, size - kEndSize, kEndMagic.size()) == kEndMagic;
 }
 
+std::string_view first_name(const Input& input) {
+  const std::string_view head = input.head;
+  if (head.size() < kLocalSize) return {};
+  return head.substr(kLocalSize, load<std::uint16_t>(&head[26]));
+}
+
 Archive::Archive(const Input& input, const OpenOptions& options)
     : file_(input.bytes),
       name_(input.name),

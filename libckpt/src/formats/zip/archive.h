@@ -22,6 +22,9 @@ struct Entry {
 // Whether it starts or ends as a zip file does.
 bool is_archive(const Input& input);
 
+// The name of the first entry, if the start of the file shows it.
+std::string_view first_name(const Input& input);
+
 class Inflater;
 
 // Hold it by shared_ptr: the sources that it gives keep it alive.
@@ -43,7 +46,7 @@ class Archive : public std::enable_shared_from_this<Archive> {
   std::optional<std::string> appendix() const;
 
   // For the sources of entries:
-  const Source& file() const { return *file_; }
+  const SourcePtr& file() const { return file_; }
   // Reads the entry's local header, and fails unless that agrees with the directory.
   std::uint64_t data_offset(const Entry& entry) const;
   Error damage(const Entry& entry, std::string_view what) const;

@@ -1,11 +1,11 @@
 #include "formats/zip/deflated.h"
 
-#include <isa-l/igzip_lib.h>
-
 #include <algorithm>
 
 #include "core/bytes.h"
+#include "formats/gzip/gzip.h"
 #include "formats/zip/layout.h"
+#include "io/input.h"
 
 namespace ckpt::formats::zip {
 namespace {
@@ -18,17 +18,12 @@ constexpr std::size_t kLookAhead = 64;  // Entries.
 // One entry's bytes, in order.
 class Inflation {
  public:
-  Inflation(const Archive& archive, const Entry& entry, std::size_t step = kStep)
+  Inflation(const Archive& archive, const Entry& entry)
       : archive_(archive),
         entry_(entry),
-        step_(step),
-        position_(archive.data_offset(entry)),
-        end_(position_ + entry.stored_size),
-        state_(std::make_unique_for_overwrite<inflate_state>()) {
-    isal_inflate_init(state_.get());
-  }
+        stream_(gzip::inflate_raw(
+            slice(archive.file(), archive.data_offset(entry), entry.stored_size))) {}
 
-  // `out` is at most kStep bytes.
   void read(MutableBytes out) {
     if (inflate(out) != out.size()) throw archive_.damage(entry_, "is damaged: it ends early");
     crc_ = crc_of(out, crc_);
@@ -44,33 +39,17 @@ class Inflation {
 
  private:
   std::size_t inflate(MutableBytes out) {
-    state_->next_out = reinterpret_cast<std::uint8_t*>(out.data());
-    state_->avail_out = out.size();
-    while (state_->avail_out > 0 && state_->block_state != ISAL_BLOCK_FINISH) {
-      if (state_->avail_in == 0) refill();
-      const auto before = std::pair(state_->avail_in, state_->avail_out);
-      if (isal_inflate(state_.get()) != ISAL_DECOMP_OK) {
-        throw archive_.damage(entry_, "is damaged: it does not inflate");
-      }
-      if (before == std::pair(state_->avail_in, state_->avail_out)) break;
+    try {
+      return io::read_fully(*stream_, out);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::corrupt) throw;
+      throw archive_.damage(entry_, "is " + error.cause());
     }
-    return out.size() - state_->avail_out;
-  }
-
-  void refill() {
-    archive_.file().read(position_,
-                         input_.resize(std::min<std::uint64_t>(step_, end_ - position_)));
-    position_ += input_.size();
-    state_->next_in = reinterpret_cast<std::uint8_t*>(input_.data());
-    state_->avail_in = input_.size();
   }
 
   const Archive& archive_;
   const Entry& entry_;
-  std::size_t step_;
-  std::uint64_t position_, end_;
-  std::unique_ptr<inflate_state> state_;
-  Buffer input_;
+  std::unique_ptr<InputStream> stream_;
   std::uint32_t crc_ = 0;
 };
 
@@ -168,7 +147,7 @@ Inflater::Spool& Inflater::locked_spool() {
 
 std::string inflate_start(const Archive& archive, const Entry& entry, std::size_t count) {
   std::string start(count, '\0');
-  Inflation(archive, entry, count).read(mutable_bytes_of(start));
+  Inflation(archive, entry).read(mutable_bytes_of(start));
   return start;
 }
 

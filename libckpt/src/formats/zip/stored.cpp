@@ -72,7 +72,7 @@ class Stored final : public Source {
   enum class State : std::uint8_t { undecided, trusted, damaged };
 
   void fill(std::uint64_t offset, MutableBytes out) const override {
-    archive_->file().read(start() + offset, out);
+    archive_->file()->read(start() + offset, out);
     if (state_ == State::undecided) {
       if (out.size() == size()) {
         decide(crc_of(out));

@@ -138,6 +138,11 @@ class Writer {
   }
 
   void write_appendix(std::string_view appendix) {
+    // Readers know a zip file by its first bytes.
+    if (placements_.empty()) {
+      output_.write(bytes_of(kLocalMagic));
+      end_ += kLocalMagic.size();
+    }
     Buffer trailer;
     Fields(trailer).u64(appendix.size()).u32(crc_of(bytes_of(appendix))).text(kAppendixMagic);
     output_.write(bytes_of(appendix));
