@@ -68,7 +68,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     report_error("out of memory");
   } catch (const ckpt::Error& error) {
-    report_error(error);
+    report_failure(error);
   } catch (const std::exception& error) {
     report_error(error.what());
   }

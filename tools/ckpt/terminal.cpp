@@ -134,7 +134,7 @@ void flush_output() {
 }
 
 void report_error(std::string_view message) { report("error", message); }
-void report_error(const Error& error) { report_error(error.what() + suggest_file(error)); }
+void report_failure(const Error& error) { report_error(error.what() + suggest_file(error)); }
 void report_warning(std::string_view message) { report("warning", message); }
 
 std::size_t screen_height() {

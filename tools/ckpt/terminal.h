@@ -27,7 +27,7 @@ void flush_output();
 void report_error(std::string_view message);
 void report_warning(std::string_view message);
 // For a file that does not exist, it also suggests a similar one.
-void report_error(const Error& error);
+void report_failure(const Error& error);
 
 // The lines that a summary may take.
 std::size_t screen_height();
