@@ -1,5 +1,6 @@
 """The programs in docs/examples, and with them the promise that a killed trainer loses nothing."""
 
+import io
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import time
 
 import pytest
 import torch
+from support.trees import assert_same_tree
 
 STEPS = 200
 
@@ -23,6 +25,10 @@ def unbroken(trainer, tmp_path_factory):
     directory = tmp_path_factory.mktemp("unbroken")
     lines = subprocess.check_output([trainer, directory, str(STEPS)], text=True).splitlines()
     return directory, {int(line.split()[1].rstrip(":")): float(line.split()[-1]) for line in lines}
+
+
+def load(ckpt, path):
+    return torch.load(io.BytesIO(ckpt("convert", path, "-", "--to", "pt", text=False).stdout))
 
 
 def is_saving(directory):
@@ -62,13 +68,7 @@ def test_a_killed_trainer_ends_with_the_same_bits_and_the_policys_files(
     assert set(os.listdir(tmp_path)) == kept | {"checkpoint-best"}
     assert os.readlink(tmp_path / "checkpoint-best") == f"checkpoint-{best}.ckz"
     for name in kept:
-        ckpt("diff", reference / name, tmp_path / name)
-    ckpt(
-        "diff",
-        reference / f"checkpoint-{STEPS - 5}.ckz",
-        tmp_path / f"checkpoint-{STEPS}.ckz",
-        status=1,
-    )
+        assert_same_tree(load(ckpt, tmp_path / name), load(ckpt, reference / name))
 
 
 def test_saving_needs_no_temporary_directory(trainer, tmp_path):

@@ -4,6 +4,7 @@
 //   libtorch STATE.pt DIRECTORY ROUNDS
 #include <ckpt/libtorch.h>
 #include <ckpt/manager.h>
+#include <ckpt/walk.h>
 #include <fcntl.h>
 #include <torch/nn/module.h>
 #include <torch/optim/adamw.h>
