@@ -176,7 +176,7 @@ class CatalogReader {
       const auto tie = [&](RunEntry& target) {
         if (reference.owner.empty()) {
           add_new(target.holds, {"target of " + reference.source});
-          target.declared_latest |= reference.is_pointer;
+          target.declared_latest |= reference.names_latest;
         } else if (reference.owner != target.name) {
           add_new(by_name.at(reference.owner)->needs, {target.name});
         }

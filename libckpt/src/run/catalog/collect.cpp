@@ -18,16 +18,21 @@ namespace {
 class Turn {
  public:
   explicit Turn(const io::Path& directory) : path_(directory / ".ckpt-gc.lock") {
-    // Whoever had the turn before has removed the file that we waited on.
-    while (!holds_current_file()) {
-      file_.emplace(path_, O_RDWR | O_CREAT | O_NOFOLLOW, std::filesystem::perms(0666),
-                    directory.string());
-      file_->lock(io::LockKind::exclusive);
+    try {
+      // Whoever had the turn before has removed the file that we waited on.
+      while (!holds_current_file()) {
+        file_.emplace(path_, O_RDWR | O_CREAT | O_NOFOLLOW, std::filesystem::perms(0666));
+        file_->lock(io::LockKind::exclusive);
+      }
+    } catch (const Error&) {
+      file_.reset();  // A full disk must not stop us, and removal is safe out of turn too.
     }
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
-  ~Turn() { io::system().unlink(path_.c_str()); }
+  ~Turn() {
+    if (file_) io::system().unlink(path_.c_str());
+  }
 
  private:
   bool holds_current_file() const {

@@ -132,9 +132,14 @@ std::string read_pointer(const Folder& folder, std::string_view name) {
   const Item* item = folder.find(name);
   if (!item || !item->is_file() || item->status.size > PATH_MAX) return "";
   constexpr const char* kSpace = " \t\r\n";
-  std::string text = io::read_file(folder.path / name, PATH_MAX);
-  text.erase(text.find_last_not_of(kSpace) + 1);
-  return text.erase(0, text.find_first_not_of(kSpace));
+  try {
+    std::string text = io::read_file(folder.path / name, PATH_MAX);
+    text.erase(text.find_last_not_of(kSpace) + 1);
+    return text.erase(0, text.find_first_not_of(kSpace));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+    return "";  // Its trainer has just replaced it, or it is a growing log.
+  }
 }
 
 }  // namespace ckpt::catalog

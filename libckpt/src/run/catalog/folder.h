@@ -26,6 +26,7 @@ struct Item {
   bool is_file() const { return status.type == io::Status::Type::file; }
   bool is_directory() const { return status.type == io::Status::Type::directory; }
   bool opened() const { return contents && contents->opened(); }
+  bool is_damaged() const { return contents && contents->condition == Condition::damaged; }
   // `pattern` is as for match_name().
   bool has_child(std::string_view pattern) const;
 };

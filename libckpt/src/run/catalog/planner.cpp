@@ -53,13 +53,15 @@ class SeriesPlanner {
   }
 
   void add_to(Plan& plan) {
+    const std::string too_old = policy_.keep == 1
+                                    ? "older than the latest"
+                                    : fmt::format("older than the newest {}", policy_.keep);
     for (const RunEntry& entry : series_.entries) {
       Decision decision{entry, series_.name, true, std::move(reasons_of(entry))};
       if (decision.reasons.empty()) {
         if (in_doubt_) refuse();
         decision.keep = false;
-        decision.reasons = {entry.usable() ? "older than the newest " + std::to_string(policy_.keep)
-                                           : trouble(entry)};
+        decision.reasons = {entry.usable() ? too_old : trouble(entry)};
       }
       plan.decisions.push_back(std::move(decision));
     }

@@ -17,7 +17,7 @@ namespace catalog {
 namespace {
 
 // So many are locked at once, which lets one look at their folder serve them all.
-constexpr std::size_t kBatchSize = 256;
+constexpr std::size_t kBatchSize = 128;
 
 bool is_same(const RunEntry::File& left, const RunEntry::File& right) {
   return left.inode == right.inode && left.size == right.size && left.modified == right.modified;
@@ -70,6 +70,33 @@ class Dependants {
   std::map<std::string, RunEntry::File> seen_;
 };
 
+// Exclusive locks on checkpoints, held while this lives.
+class Locks {
+ public:
+  // False if somebody else holds it.
+  bool take(const io::Path& path) {
+    // NFS locks exclusively only what is open for writing.
+    for (const int access : {O_RDONLY, O_RDWR}) {
+      try {
+        io::File file(path, access | O_NONBLOCK | O_NOFOLLOW);
+        const io::Status status = file.status();
+        if (held_.contains({status.device, status.inode})) return true;  // Through a hard link.
+        const io::LockResult result = file.try_lock(io::LockKind::exclusive);
+        if (result == io::LockResult::unsupported) continue;
+        if (result == io::LockResult::busy) return false;
+        held_.emplace(std::pair(status.device, status.inode), std::move(file));
+        return true;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::not_found && access == O_RDONLY) throw;
+      }
+    }
+    return true;
+  }
+
+ private:
+  std::map<std::pair<std::uint64_t, std::uint64_t>, io::File> held_;
+};
+
 class Remover {
  public:
   explicit Remover(Outcome& outcome)
@@ -115,10 +142,10 @@ class Remover {
   }
 
   void remove_batch(std::span<Decision* const> batch) {
-    std::vector<io::File> locks;
+    Locks locks;
     for (Decision* decision : batch) {
       advance(*decision, [&] {
-        if (!lock(directory_ / decision->entry.name, locks)) spare(*decision, "in use");
+        if (!locks.take(directory_ / decision->entry.name)) spare(*decision, "in use");
       });
     }
     // Now no writer can take one of them as its base, and those that did have published.
@@ -138,23 +165,6 @@ class Remover {
         }
       });
     }
-  }
-
-  // False if somebody else holds it.
-  static bool lock(const io::Path& path, std::vector<io::File>& locks) {
-    // NFS locks exclusively only what is open for writing.
-    for (const int access : {O_RDONLY, O_RDWR}) {
-      try {
-        io::File file(path, access | O_NONBLOCK | O_NOFOLLOW);
-        const io::LockResult result = file.try_lock(io::LockKind::exclusive);
-        if (result == io::LockResult::unsupported) continue;
-        locks.push_back(std::move(file));
-        return result == io::LockResult::taken;
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::not_found && access == O_RDONLY) throw;
-      }
-    }
-    return true;
   }
 
   std::string reason_to_spare(const RunEntry& entry) {

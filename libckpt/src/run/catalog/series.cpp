@@ -12,9 +12,6 @@
 namespace ckpt::catalog {
 namespace {
 
-constexpr auto kPointers =
-    std::to_array<std::string_view>({"last_checkpoint", "latest", "latest_universal"});
-
 struct Member {
   const Item* item;
   Claim claim;
@@ -57,7 +54,7 @@ class Grouper {
     for (const Item& item : folder_.items) assign(item);
     for (auto& [key, members] : members_) add_series(layouts_[key.first], key.second, members);
     std::ranges::stable_sort(result_.series, {}, recency);
-    for (const std::string_view pointer : kPointers) add_pointer(pointer);
+    for (const Item* item : result_.others) add_if_pointer(item->name);
     for (const std::string& name : folder_.hidden) {
       if (name.find(".ckpt-") == name.npos) add_if_link(name, io::link_status_of(path_of(name)));
     }
@@ -100,19 +97,24 @@ class Grouper {
     });
     Series series{.name = folder_.prefix + (name.empty() ? "named files" : name),
                   .layout = std::string(layout.name)};
-    std::size_t usual_parts = 0;
+
     for (auto first = members.begin(); first != members.end();) {
       const auto last = std::find_if(first + 1, members.end(), [&](const Member& member) {
         return !first->claim.is_part || member.claim.order != first->claim.order;
       });
       RunEntry& entry = series.entries.emplace_back(make_entry({first, last}));
-      const std::size_t expected =
-          std::max(usual_parts, static_cast<std::size_t>(first->claim.part_count));
-      if (entry.parts.size() < expected) {
-        mark_unfinished(entry, fmt::format("it has {} of {} parts", entry.parts.size(), expected));
+      if (std::ssize(entry.parts) < first->claim.part_count) {
+        mark_unfinished(entry, "parts of it are missing");
       }
-      usual_parts = std::max(usual_parts, entry.parts.size());
       first = last;
+    }
+    mark_lesser(
+        series, [](const RunEntry& entry) { return entry.parts.size(); }, 1,
+        "parts of it are missing");
+    // Renamed copies and exports are still ranked as their run was.
+    for (auto member = members.rbegin(); member != members.rend(); ++member) {
+      const std::optional<Contents>& contents = member->item->contents;
+      if (contents && contents->record) add_new(series.goals, contents->record->goals);
     }
     if (layout.annotate) layout.annotate(series);
     if (name.empty()) series.doubt.clear();
@@ -184,12 +186,15 @@ class Grouper {
     result_.references.push_back(std::move(reference));
   }
 
-  void add_pointer(std::string_view pointer) {
-    const std::string target = base_name(read_pointer(folder_, pointer));
+  // "last_checkpoint", "latest", "best.txt".
+  void add_if_pointer(const std::string& name) {
+    const bool is_latest = has_word(name, "last") || has_word(name, "latest");
+    if (!is_latest && !has_word(name, "best")) return;
+    const std::string target = base_name(read_pointer(folder_, name));
     if (target.empty()) return;
-    result_.references.push_back({.source = folder_.prefix + std::string(pointer),
+    result_.references.push_back({.source = folder_.prefix + name,
                                   .moved_target = folder_.prefix + target,
-                                  .is_pointer = true});
+                                  .names_latest = is_latest});
   }
 
   const Folder& folder_;

@@ -18,7 +18,7 @@ struct Reference {
   std::optional<io::Status> target{};
   // Where the target would be, had its directory been moved here.
   std::string moved_target{};
-  bool is_pointer = false;
+  bool names_latest = false;
 };
 
 struct Grouping {

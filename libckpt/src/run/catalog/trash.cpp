@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <cerrno>
+
 #include "container/node_table.h"
 #include "core/limits.h"
 #include "io/directory.h"
@@ -121,7 +123,12 @@ void discard(std::span<const io::Path> parts) {
   Map stamps;
   for (const io::Path& part : parts) stamps.set(part.filename().string(), stamp_of(part));
   const io::Path journal = hidden_sibling(parts[0], kJournalSuffix);
-  io::write_file(journal, container::encode_tree(stamps));
+  try {
+    io::write_file(journal, container::encode_tree(stamps));
+  } catch (const Error& error) {
+    // A full disk is when removal matters most. What a kill then leaves is merely unfinished.
+    if (error.system_code() != ENOSPC && error.system_code() != EDQUOT) throw;
+  }
   for (const io::Path& part : parts) discard_one(part);
   io::sync_directory(io::directory_of(journal));
   io::remove_file(journal);

@@ -1,7 +1,7 @@
 // Burn: "model-E", "optim-E" and "scheduler-E" in "checkpoint/" are one checkpoint. By default the
 // best has the lowest mean of "valid/epoch-E/Loss.log", which lies beside that folder.
+#include <algorithm>
 #include <array>
-#include <map>
 #include <sstream>
 
 #include "core/fail.h"
@@ -66,21 +66,36 @@ Metrics read_logs(const io::Path& directory) {
   return metrics;
 }
 
+// Null if the epoch lacks that part.
+const Item* part_of(const Folder& folder, const RunEntry& entry, std::string_view part) {
+  const auto found = std::ranges::find_if(
+      entry.parts, [&](const std::string& name) { return base_name(name).starts_with(part); });
+  return found == entry.parts.end() ? nullptr : folder.find(*found);
+}
+
 // Of a file that we cannot read, only the size can show that it was cut short.
 void mark_short_parts(const Folder& folder, Series& series) {
   constexpr double kLeastShare = 0.95;  // Compression and variable-length integers vary a little.
-  std::map<std::string, std::uint64_t> usual;
+  if (!extension_of(series.name).starts_with(".bin")) return;
+  for (const std::string_view part : {"model", "optim"}) {
+    const auto size = [&](const RunEntry& entry) {
+      const Item* item = part_of(folder, entry, part);
+      return item ? item->status.size : 0;
+    };
+    mark_lesser(series, size, kLeastShare, fmt::format("its {} is shorter than the others", part));
+  }
+}
+
+// People remove the optimizer of an old best epoch to save room.
+void hold_partial_best(const Folder& folder, Series& series) {
+  const RunEntry* best = series.best();
+  if (!best) return;
   for (RunEntry& entry : series.entries) {
-    if (entry.condition != Condition::unverifiable) continue;
-    for (const std::string& part : entry.parts) {
-      const Item& item = *folder.find(part);
-      if (item.name.starts_with("scheduler")) continue;
-      std::uint64_t& size = usual[item.name.substr(0, item.name.find('-'))];
-      if (static_cast<double>(item.status.size) < kLeastShare * static_cast<double>(size)) {
-        mark_unfinished(entry, item.name + " is shorter than in earlier epochs");
-      } else {
-        size = item.status.size;
-      }
+    const auto loss = entry.metrics.find(kDefaultMetric);
+    const Item* model = part_of(folder, entry, "model");
+    if (model && !model->is_damaged() && loss != entry.metrics.end() &&
+        loss->second < best->metrics.at(kDefaultMetric)) {
+      entry.holds.emplace_back("its model is the best");
     }
   }
 }
@@ -96,12 +111,8 @@ void annotate(const Folder& folder, Series& series) {
   mark_short_parts(folder, series);
   const RunEntry* unscored = nullptr;
   for (RunEntry& entry : series.entries) {
-    const auto has_part = [&](std::string_view part) {
-      return std::ranges::any_of(
-          entry.parts, [&](const std::string& name) { return base_name(name).starts_with(part); });
-    };
-    if (!has_part("model")) mark_unfinished(entry, "its model is missing");
-    entry.resumable = has_part("optim");
+    if (!part_of(folder, entry, "model")) mark_unfinished(entry, "its model is missing");
+    entry.resumable = part_of(folder, entry, "optim") != nullptr;
     entry.metrics = read_logs(logs / fmt::format("epoch-{}", *entry.step));
     if (entry.metrics.contains(kDefaultMetric)) {
       series.goals = {{kDefaultMetric, Mode::min}};
@@ -109,6 +120,7 @@ void annotate(const Folder& folder, Series& series) {
       unscored = &entry;
     }
   }
+  hold_partial_best(folder, series);
   // Epochs without a gap, without logs and in another folder were not left by a learner's policy.
   const bool has_gap =
       *series.entries.back().step - *series.entries[0].step >= std::ssize(series.entries);

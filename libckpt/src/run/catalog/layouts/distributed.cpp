@@ -20,18 +20,13 @@ void mark_beyond(std::int64_t committed, std::string_view pointer, Series& serie
   }
 }
 
-// Neither DeepSpeed nor Megatron marks a directory as whole, but a run's directories are alike.
-void mark_smaller(const Folder& folder, Series& series) {
-  std::size_t usual = 0;
-  for (RunEntry& entry : series.entries) {
-    const auto count = static_cast<std::size_t>(std::ranges::count_if(
-        folder.find(entry.name)->children,
-        [](const std::string& child) { return child.find("_rank_") != child.npos; }));
-    if (count < usual && !entry.declared_latest) {
-      mark_unfinished(entry, "it has fewer ranks than the checkpoint before it");
-    }
-    if (entry.usable()) usual = count;
-  }
+void mark_missing_ranks(const Folder& folder, Series& series) {
+  const auto rank_count = [&](const RunEntry& entry) {
+    return std::ranges::count_if(folder.find(entry.name)->children, [](const std::string& child) {
+      return child.find("_rank_") != child.npos;
+    });
+  };
+  mark_lesser(series, rank_count, 1, "it has fewer ranks than the others");
 }
 
 bool is_by_deepspeed(const Item& item) {
@@ -82,7 +77,7 @@ std::optional<Layout> deepspeed(const Folder& folder) {
       entry.resumable = true;
       if (item.name == latest && entry.step) mark_beyond(*entry.step, "latest", series);
     }
-    mark_smaller(folder, series);
+    mark_missing_ranks(folder, series);
   };
   return Layout{"DeepSpeed", claim_of, annotate};
 }
@@ -116,7 +111,7 @@ std::optional<Layout> megatron(const Folder& folder) {
     for (RunEntry& entry : series.entries) {
       if (!folder.find(entry.name)->contents) entry.resumable = true;
     }
-    mark_smaller(folder, series);
+    mark_missing_ranks(folder, series);
   };
   return Layout{"Megatron", claim_of, annotate};
 }

@@ -67,6 +67,11 @@ Claim claim_by_name(std::string_view name);
 // Makes the entry unfinished, unless it is worse already.
 void mark_unfinished(RunEntry& entry, std::string problem);
 
+// Where nothing marks a checkpoint as whole, one that has less than `share` of the `amount` of
+// those before it was cut short. A run may grow, so those after it count only while it is fresh.
+void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntry&)>& amount,
+                 double share, std::string_view problem);
+
 void read_lightning_state(const Node& root, Contents& contents);
 
 }  // namespace ckpt::catalog

@@ -8,19 +8,17 @@
 namespace ckpt::catalog {
 namespace {
 
-// A file that opened, or that has a checkpoint's extension and cannot be told from a damaged one.
-bool is_checkpoint_file(const Item& item) {
-  if (!item.is_file() || !item.contents) return false;
-  const std::string_view extension = extension_of(item.name);
-  const bool is_common = extension.starts_with(".json") || extension.starts_with(".bin") ||
-                         extension == ".tar" || extension.empty();
-  return item.opened() || !is_common || !item.contents->unknown_format;
+// Settings, logs and data have these extensions too.
+bool is_common(std::string_view extension) {
+  return extension.starts_with(".json") || extension.starts_with(".bin") || extension == ".tar" ||
+         extension.empty();
 }
 
 // Numbered files in such a folder are the pieces of one checkpoint.
 bool is_one_checkpoint(const Folder& folder) {
-  return is_among(kDistributedMarker, folder.hidden) || folder.has("*_model_states.pt") ||
-         folder.has("__{step}_*");
+  return is_among(kDistributedMarker, folder.hidden) || folder.has("__{step}_*") ||
+         folder.has("*_rank_*_states.pt") || folder.has("random_states_{step}.pkl") ||
+         (folder.has("rng_state*.pth") && folder.find("trainer_state.json"));
 }
 
 // They have a pointer file or a separate best file, and otherwise plain numbered files.
@@ -141,19 +139,19 @@ Layout by_pattern(const Folder& folder, const std::string& pattern) {
 
 Layout numbered(const Folder& folder) {
   const bool all_named = is_one_checkpoint(folder);
-  std::vector<std::string> sharded;
+  std::vector<std::string> sharded, readable;
   for (const Item& item : folder.items) {
+    if (item.opened()) add_new(readable, {std::string(extension_of(item.name))});
     if (item.name.ends_with(".index.json")) {
       add_new(sharded, {io::Path(item.name).stem().stem().extension()});
     }
   }
-  const auto claim_of = [all_named, sharded](const Item& item) -> std::optional<Claim> {
-    if (!is_checkpoint_file(item)) return std::nullopt;
+  const auto claim_of = [all_named, sharded, readable](const Item& item) -> std::optional<Claim> {
+    if (!item.is_file() || !item.contents) return std::nullopt;
     const std::string_view extension = extension_of(item.name);
-    Claim claim = all_named || is_among(extension, sharded) ? Claim{} : claim_by_name(item.name);
-    // Empty or cut short, and with no step in its name: more likely a setting than a checkpoint.
-    if (claim.series.empty() && extension == ".json" && !item.opened()) return std::nullopt;
-    return claim;
+    const bool is_like_others = item.is_damaged() && is_among(extension, readable);
+    if (is_common(extension) && !item.opened() && !is_like_others) return std::nullopt;
+    return all_named || is_among(extension, sharded) ? Claim{} : claim_by_name(item.name);
   };
   return {framework_of(folder), claim_of, doubt_scores};
 }

@@ -4,7 +4,6 @@
 
 #include "run/catalog/layouts/layout.h"
 #include "run/catalog/notes.h"
-#include "run/catalog/values.h"
 
 namespace ckpt::catalog {
 namespace {
@@ -66,12 +65,11 @@ void add_record(const Folder& folder, const Record& record, RunEntry& entry) {
 }
 
 void annotate(const Folder& folder, Series& series) {
-  for (auto entry = series.entries.rbegin(); entry != series.entries.rend(); ++entry) {
-    const Record* record = own_record(*folder.find(entry->name));
+  for (RunEntry& entry : series.entries) {
+    const Record* record = own_record(*folder.find(entry.name));
     if (!record) continue;
     series.run = record->run;
-    add_new(series.goals, record->goals);
-    add_record(folder, *record, *entry);
+    add_record(folder, *record, entry);
   }
 }
 

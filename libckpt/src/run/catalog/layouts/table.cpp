@@ -2,6 +2,7 @@
 #include <array>
 
 #include "run/catalog/layouts/layout.h"
+#include "run/catalog/trash.h"
 
 namespace ckpt::catalog {
 namespace {
@@ -37,10 +38,17 @@ void add_strangers(const Folder& folder, std::vector<Layout>& layouts) {
 
 Layout unknown_directories() {
   const auto claim = [](const Item& item) -> std::optional<Claim> {
-    const bool holds_tensors = std::ranges::any_of(item.children, [](const std::string& child) {
+    const auto has_tensors = [](const std::string& child) {
       return !extension_of(child).empty() && extension_of(child) != ".json";
-    });
-    if (!holds_tensors || claim_by_name(item.name).series.empty()) return std::nullopt;
+    };
+    const auto is_numbered = [](const std::string& name) {
+      return !claim_by_name(name).series.empty();
+    };
+    // With numbered files in it, it is more likely a run.
+    if (!std::ranges::any_of(item.children, has_tensors) || !is_numbered(item.name) ||
+        std::ranges::any_of(item.children, is_numbered)) {
+      return std::nullopt;
+    }
     return Claim{};
   };
   return {.name = "an unknown framework", .claim = claim, .confirmed = false};
@@ -77,6 +85,20 @@ void mark_unfinished(RunEntry& entry, std::string problem) {
   if (!entry.usable()) return;
   entry.condition = Condition::unfinished;
   entry.problem = std::move(problem);
+}
+
+void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntry&)>& amount,
+                 double share, std::string_view problem) {
+  const Time fresh = Time::clock::now() - kSurelyAbandoned;
+  std::uint64_t usual = 0, largest = 0;
+  for (const RunEntry& entry : series.entries) largest = std::max(largest, amount(entry));
+  for (RunEntry& entry : series.entries) {
+    const std::uint64_t own = amount(entry), expected = entry.modified > fresh ? largest : usual;
+    const bool lesser = static_cast<double>(own) < share * static_cast<double>(expected);
+    if (lesser && !entry.named && !entry.declared_latest)
+      mark_unfinished(entry, std::string(problem));
+    if (entry.usable()) usual = own;
+  }
 }
 
 }  // namespace ckpt::catalog
