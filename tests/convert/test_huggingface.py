@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+import torch.distributed.checkpoint
 import transformers
 from safetensors.torch import load_file, save_file
 from support.trees import assert_same_tree
@@ -156,3 +157,17 @@ def test_a_trainer_directory_is_one_tree(ckpt, tmp_path):
     ckpt("convert", tmp_path / "run@latest", tmp_path / "weights.safetensors", "--weights", "raw")
     assert_same_tree(load_file(tmp_path / "weights.safetensors"), tree["model"])
     assert "name a checkpoint" in ckpt("convert", tmp_path / "run", "--to", "ckz", status=2).stderr
+
+
+def test_state_in_a_trainer_directorys_folders_is_not_dropped(ckpt, tmp_path):
+    saved, state = tmp_path / "checkpoint-2", {"w": torch.ones(2)}
+    (saved / "global_step2").mkdir(parents=True)
+    (saved / "trainer_state.json").write_text('{"global_step": 2, "best_metric": Infinity}')
+    torch.save(state, saved / "global_step2/rank_0.pt")
+    torch.distributed.checkpoint.save(state, checkpoint_id=saved / "optimizer_0", no_dist=True)
+    expected = {
+        "trainer_state": {"global_step": 2, "best_metric": float("inf")},
+        "global_step2": {"rank_0": state},
+        "optimizer_0": state,
+    }
+    assert_same_tree(load(ckpt, saved, tmp_path), expected)

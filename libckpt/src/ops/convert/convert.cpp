@@ -80,8 +80,10 @@ perms permissions_like(const Path& source, std::vector<Path> files) {
 Checkpoint open_source(const Conversion& conversion, const ConvertOptions& options) {
   const bool unchanged = options.edits.empty() && options.base.empty();
   OpenOptions opening{.thorough = true,
-                      .single_pass = unchanged && saves_in_one_pass(conversion.format)};
+                      .single_pass = unchanged && saves_in_one_pass(conversion.format),
+                      .reads_tensors = true};
   if (!is_stream(conversion.destination)) {
+    // Beside the destination, or as near as exists yet.
     opening.spool_directory = io::directory_of(conversion.destination);
     while (!io::status_of(opening.spool_directory)) {
       opening.spool_directory = io::directory_of(opening.spool_directory);
