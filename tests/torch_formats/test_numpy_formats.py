@@ -36,7 +36,8 @@ def native(arrays):
 
 def assert_same_others(actual):
     for key, array in OTHERS.items():
-        assert actual[key].dtype == array.dtype and np.array_equal(actual[key], array), key
+        assert actual[key].dtype == array.dtype, key
+        assert np.array_equal(actual[key], array), key
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

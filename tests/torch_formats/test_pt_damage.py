@@ -22,10 +22,10 @@ def torch_file(tree, **options):
 
 def deflated(data):
     def save(file):
-        with zipfile.ZipFile(io.BytesIO(data)) as old:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new:
-                for name in old.namelist():
-                    new.writestr(name, old.read(name))
+        old = zipfile.ZipFile(io.BytesIO(data))
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name))
 
     return written(save)
 

@@ -93,7 +93,8 @@ def test_cycles_and_sharing(rewritten, protocol, through):
     tree = [ring, settings, space, space]
     ring, settings, space, same = rewritten(tree, False, through, pickle_protocol=protocol)
     assert ring[0][0] is ring
-    assert type(settings) is Settings and settings["self"] is settings.attribute is settings
+    assert type(settings) is Settings
+    assert settings["self"] is settings.attribute is settings
     assert space.children[0].parent is space is same
 
 

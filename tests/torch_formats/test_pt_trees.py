@@ -169,7 +169,8 @@ def test_meta_tensors_storages_and_attributes(rewritten):
     assert loaded["storage"].tolist() == [0, 1, 2]
     assert_same_tree(loaded["parameter"], parameter)
     assert_same_tree(loaded["parameter"].note, parameter.note)
-    assert isinstance(loaded["buffer"], torch.nn.Buffer) and not loaded["buffer"].persistent
+    assert isinstance(loaded["buffer"], torch.nn.Buffer)
+    assert not loaded["buffer"].persistent
     assert [row.tolist() for row in loaded["nested"]] == [[1, 1], [0, 0, 0]]
     assert_same_tree(loaded["bits"], tree["bits"])
 

@@ -21,7 +21,9 @@ constexpr std::size_t kLongestName = 1024;
 constexpr std::uint64_t kCopiesPerByte = 16;
 
 // While a pickle is read, long bytes are a tensor whose attributes are `true`.
-Node unread_bytes(SourcePtr bytes) { return Tensor{DType::uint8, {bytes->size()}, bytes, true}; }
+Node unread_bytes(const SourcePtr& bytes) {
+  return Tensor{DType::uint8, {bytes->size()}, bytes, true};
+}
 bool is_unread_bytes(const Node& node) {
   return node.is(Kind::tensor) && node.tensor().attributes.is(Kind::boolean);
 }

@@ -32,7 +32,8 @@ class Part final : public Source {
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
     elements_->read(offset, out);
-    if ((bytes_read_ += out.size()) >= size()) check();
+    bytes_read_ += out.size();
+    if (bytes_read_ >= size()) check();
   }
 
   SourcePtr elements_, storage_;

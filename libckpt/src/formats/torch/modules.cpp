@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "core/graph.h"
 
@@ -107,7 +108,7 @@ Node take_weights(const Node& module, const Anatomy& anatomy) {
 }
 
 Node put_weights_back(Map weights) {
-  const Node module = std::exchange(weights.type, {});
+  Node module = std::exchange(weights.type, {});
   Anatomy anatomy(module);
   std::erase_if(anatomy.slots,
                 [](const Anatomy::Slot& slot) { return !slot.value->is(Kind::text); });

@@ -118,7 +118,7 @@ bool Inflater::try_to_inflate(const Archive& archive, std::size_t number) {
 
 void Inflater::inflate(const Archive& archive, const Entry& entry, Result& result) {
   Inflation inflation(archive, entry);
-  if (entry.size <= kLargestInMemory && (memory_asked_for_ += entry.size) <= kMemoryBudget) {
+  if (entry.size <= kLargestInMemory && memory_asked_for_.fetch_add(entry.size) < kMemoryBudget) {
     result.memory.resize(entry.size);
     inflation.read(mutable_bytes_of(result.memory));
   } else {
