@@ -141,7 +141,7 @@ int run(const Arguments& given) {
     try {
       convert_one(conversion, options);
     } catch (const Error& error) {
-      report_error(error.what());
+      report_failure(error);
       status = kExitError;
     }
   }
