@@ -58,6 +58,10 @@ class Live : public Source {
 Node live_tensor(DType dtype, Shape shape, MutableBytes memory,
                  std::shared_ptr<const void> owner = {});
 
+// A hint for memory that is about to be written for the first time. Faulting it in by small pages
+// takes longer than decoding into it.
+void prefer_huge_pages(MutableBytes memory);
+
 // A copy of `tree` in which live tensors with the same place, dtype and shape are tied.
 Node tie_aliases(const Node& tree);
 

@@ -1,4 +1,5 @@
 #include <ckpt/live.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -144,6 +145,15 @@ void Live::upload(const Block& block, Bytes bytes) const {
   const std::size_t width = place_.element_size;
   scatter(bytes.data(), static_cast<std::byte*>(place_.address) + block.offset * width, block.axes,
           width);
+}
+
+void prefer_huge_pages(MutableBytes memory) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(kHugePage, kHugePage, start, size)) {
+    ::madvise(start, size - size % kHugePage, MADV_HUGEPAGE);
+  }
 }
 
 Node live_tensor(DType dtype, Shape shape, MutableBytes memory, std::shared_ptr<const void> owner) {

@@ -2,7 +2,6 @@ core_sources += files(
   'identity.cpp',
   'live.cpp',
   'match.cpp',
-  'memory.cpp',
   'plan.cpp',
   'plan_optimizer.cpp',
   'plan_tree.cpp',

@@ -5,7 +5,6 @@
 #include <fmt/ranges.h>
 
 #include "core/fail.h"
-#include "ops/restore/memory.h"
 
 namespace ckpt::restore {
 

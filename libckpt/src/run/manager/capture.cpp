@@ -1,11 +1,11 @@
 #include "run/manager/capture.h"
 
+#include <ckpt/live.h>
 #include <ckpt/walk.h>
 
 #include <unordered_map>
 
 #include "io/pipeline.h"
-#include "ops/restore/memory.h"
 
 namespace ckpt::manager {
 namespace {
@@ -60,7 +60,7 @@ Node capture(const Node& state, Buffer& memory, unsigned threads) {
 
   if (!memory.data() || end > memory.size()) {
     memory = Buffer();
-    restore::prefer_huge_pages(memory.resize(end));
+    prefer_huge_pages(memory.resize(end));
   }
   const auto copy_pieces = [&](io::Pieces pieces, Buffer&) {
     for (const auto& [item, offset, size] : pieces) {
