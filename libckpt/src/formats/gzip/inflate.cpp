@@ -1,10 +1,12 @@
 #include <isa-l/igzip_lib.h>
 
 #include <algorithm>
+#include <future>
 #include <limits>
 
 #include "core/fail.h"
 #include "formats/gzip/gzip.h"
+#include "io/input.h"
 
 namespace ckpt::formats::gzip {
 namespace {
@@ -67,10 +69,45 @@ class Inflater final : public InputStream {
   inflate_state state_;  // Too large to zero for each of many tiny inputs.
 };
 
+// Inflating cannot be shared out, so it runs on a second thread while the reader uses the result.
+// A reader that only looks at the start needs no thread.
+class InflaterAhead final : public InputStream {
+ public:
+  explicit InflaterAhead(SourcePtr file) : inflater_(std::move(file), true) {}
+
+  std::string name() const override { return inflater_.name(); }
+
+  std::size_t read(MutableBytes out) override {
+    if (unread_.empty()) take_next();
+    const std::size_t count = std::min(out.size(), unread_.size());
+    std::ranges::copy(unread_.first(count), out.begin());
+    unread_ = unread_.subspan(count);
+    return count;
+  }
+
+ private:
+  static constexpr std::size_t kFirstSize = 16 << 10, kBlockSize = 4 << 20;
+
+  void take_next() {
+    const bool is_first = current_.data() == nullptr;
+    const std::size_t size =
+        pending_.valid() ? pending_.get() : inflater_.read(next_.resize(kFirstSize));
+    std::swap(current_, next_);
+    unread_ = current_.bytes().first(size);
+    if (is_first || size == 0) return;
+    pending_ = std::async([this] { return io::read_fully(inflater_, next_.resize(kBlockSize)); });
+  }
+
+  Inflater inflater_;
+  Buffer current_, next_;
+  Bytes unread_;
+  std::future<std::size_t> pending_;  // Last, because destroying it waits for the thread.
+};
+
 }  // namespace
 
 std::unique_ptr<InputStream> inflate(SourcePtr file) {
-  return std::make_unique<Inflater>(std::move(file), true);
+  return std::make_unique<InflaterAhead>(std::move(file));
 }
 
 std::unique_ptr<InputStream> inflate_raw(SourcePtr data) {
