@@ -75,6 +75,7 @@ def test_layout_gives_the_same_parameters_without_a_record(convert):
     assert len({p["id"] for p in made.values()}) == len(made)
     assert all(re.fullmatch("[0-9a-v]{12}[02468acegikmoqsu]", p["id"]) for p in made.values())
     assert item["conv2d"]["stride"] == item["conv2d"]["dilation"] == [None, None]
+    assert item["head"]["bias"] is None
 
 
 def test_wrappers_and_pickled_modules_make_no_difference(convert):
@@ -117,7 +118,7 @@ def test_a_square_linear_is_not_guessed_among_ones_stored_the_other_way(convert)
     item = convert(weights, *LAYOUT, "--embedding", "mix")
     for name in ["up", "mix"]:
         assert np.array_equal(values(item[name]["weight"]), weights[f"{name}.weight"].numpy())
-    assert "mix.weight" in convert(weights, *LAYOUT, fails=True)
+    assert "mix.weight" in convert(weights, *LAYOUT, "--linear", "*", fails=True)
     assert "mix.weight" in convert(weights, like=item, fails=True)
 
 

@@ -187,6 +187,7 @@ def test_unusual_items_come_back_as_they_were(ckpt, tmp_path, extension):
         "quantized": {"bytes": bytes(7), "shape": [3], "dtype": {"QFloat": {"value": "Q8S"}}},
         "empty": stored(np.zeros((0, 2), np.float32)),
         # Fields that are named like a tensor's.
+        "input": {"name": "image", "shape": [3], "dtype": "f32"},
         "history": {"value": [0.5, 1.5], "bytes": [1, 300]},
         "layers": {"value": [None, {"w": stored(flags, "U8")}], "shape": [None, None]},
         'a "name" \u00e9\n': "and \\ text",

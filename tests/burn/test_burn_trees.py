@@ -149,6 +149,7 @@ def test_a_truncated_file_is_damage(ckpt, tmp_path, extension):
         ({"bytes": [1, 2], "shape": [3], "dtype": "U8"}, "takes 3 bytes"),
         ({"bytes": [1] * 99 + [256] + [1] * 99, "shape": [199], "dtype": "U8"}, "malformed"),
         ({"bytes": [1], "shape": [1], "dtypo": "U8"}, "missing"),
+        ({"bytez": [1], "shape": [1], "dtype": "U8"}, "missing"),
         ({"bytes": [1], "shape": [-1], "dtype": "U8"}, "-1"),
         ({"bytes": [1], "shape": [1], "dtype": "F4"}, "unknown dtype 'F4'"),
         ({"value": [1.0, "2"], "shape": [2]}, "mixed"),

@@ -1,5 +1,6 @@
 #include "formats/burn/record_parser.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -21,6 +22,12 @@ const Node kId = "id", kParam = "param", kFirstVersion = "V1";
 bool is_shape(const Node* node) {
   return node && node->is(Kind::list) &&
          (node->items().empty() || node->items().front().is(Kind::integer));
+}
+
+bool has_misnamed_bytes(const Map& map) {
+  return map.size() == 3 && std::ranges::any_of(map, [](const Map::Entry& entry) {
+           return entry.key != kShape && (entry.value.is(Kind::bytes) || entry.value.has_items());
+         });
 }
 
 // {"id": text, `key`: tensor} becomes the tensor, with the id among its attributes.
@@ -95,11 +102,12 @@ std::optional<Checkpoint> RecordParser::parse() {
     if (key == Node("metadata")) {
       const Node envelope = read(std::move(value));
       if (!is_envelope(envelope)) return std::nullopt;
-      if (hindsight_.envelope.is(Kind::null)) hindsight_.envelope = envelope;
+      if (knows_envelope()) continue;
+      hindsight_.envelope = envelope;
+      needs_another_pass_ |= has_item;
     } else if (key == Node("item") || key == Node(kUnshownKey)) {
       has_item = true;
-      needs_another_pass_ |= hindsight_.envelope.is(Kind::null);
-      if (hindsight_.envelope.is(Kind::null) || envelope_says("settings", kForeignSettings)) {
+      if (!knows_envelope() || envelope_says("settings", kForeignSettings)) {
         skim(std::move(value), 0);
       } else {
         checkpoint.root = read(std::move(value));
@@ -114,7 +122,7 @@ std::optional<Checkpoint> RecordParser::parse() {
     }
   }
   if (!decoder().at_end()) decoder().fail_malformed("more follows the end of the record");
-  if (!is_state_tree_ && hindsight_.envelope.is(Kind::null)) return std::nullopt;
+  if (!is_state_tree_ && !knows_envelope()) return std::nullopt;
   if (!is_state_tree_ && !has_item) fail(ErrorKind::corrupt, "the record has no item");
   if (needs_another_pass_) return checkpoint;
 
@@ -155,10 +163,11 @@ Node RecordParser::read_map(Token token) {
 Node RecordParser::interpret(Map map, const std::optional<Elements>& elements) {
   const Node* shape = map.find(kShape);
   const Node* dtype = map.find(kDType);
-  const bool has_bytes = elements && map.find(kBytes);
+  const bool has_bytes = elements && !elements->dtype;
   const bool has_dtype = dtype && !dtype->is(Kind::null);
   // With two of its three fields it is a damaged tensor, and must not pass for something else.
-  if (int{has_bytes} + int{has_dtype} + int{is_shape(shape)} >= 2) {
+  if (has_bytes ? has_dtype || is_shape(shape)
+                : has_dtype && is_shape(shape) && has_misnamed_bytes(map)) {
     if (!has_bytes || !elements->bytes || !shape || !dtype) {
       fail(ErrorKind::corrupt, "a tensor's bytes, shape or dtype are missing or malformed");
     }
@@ -166,7 +175,7 @@ Node RecordParser::interpret(Map map, const std::optional<Elements>& elements) {
   }
   if (elements && map.size() == 2 && is_shape(shape)) {
     if (!elements->bytes) fail(ErrorKind::corrupt, "a tensor's elements are of mixed types");
-    return Tensor{elements->dtype, shape_from(*shape), elements->bytes};
+    return Tensor{*elements->dtype, shape_from(*shape), elements->bytes};
   }
   if (elements) {
     hindsight_.not_elements.insert(elements->position);
@@ -203,7 +212,7 @@ RecordParser::Elements RecordParser::read_numbers(Token list) {
     element.clear();
     if (!item.is(Type::scalar) || !append_element(element, number, dtype)) {
       skip_rest(list, std::move(item));
-      return {};
+      return {.dtype = dtype};
     }
     if (dtype == DType::float16 && number.as_integer() < 0) dtype = DType::int16;
     spool_.append(bytes_of(element));
@@ -226,7 +235,7 @@ void RecordParser::skim(Token token, std::size_t depth) {
     Token value = decoder().next();
     if (is_bytes && (value.is(Type::binary) || value.is(Type::list))) {
       SourcePtr bytes = read_tensor_bytes(std::move(value));
-      if (!bytes && !needs_another_pass_) decoder().fail_malformed("expected bytes");
+      if (!bytes && knows_envelope()) decoder().fail_malformed("expected bytes");
       annex_.note_bytes(std::move(bytes));
     } else {
       skim(std::move(value), depth + 1);
@@ -235,7 +244,7 @@ void RecordParser::skim(Token token, std::size_t depth) {
 }
 
 bool RecordParser::envelope_says(const char* key, std::string_view value) const {
-  return !hindsight_.envelope.is(Kind::null) && hindsight_.envelope[key].as_text() == value;
+  return knows_envelope() && hindsight_.envelope[key].as_text() == value;
 }
 
 }  // namespace ckpt::formats::burn

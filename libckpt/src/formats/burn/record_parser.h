@@ -33,8 +33,8 @@ class RecordParser final : public TreeReader {
   // The "bytes" or "value" of a map that may turn out to be a tensor.
   struct Elements {
     std::uint64_t position = 0;
-    SourcePtr bytes{};  // Null if the list held something else.
-    DType dtype = DType::uint8;
+    SourcePtr bytes{};             // Null if the list held something else.
+    std::optional<DType> dtype{};  // Of a "value"; "bytes" have theirs beside them.
   };
 
   Node read_map(Token token) override;
@@ -42,6 +42,7 @@ class RecordParser final : public TreeReader {
   SourcePtr read_tensor_bytes(Token token);
   Elements read_numbers(Token list);
   void skim(Token token, std::size_t depth);
+  bool knows_envelope() const { return !hindsight_.envelope.is(Kind::null); }
   bool envelope_says(const char* key, std::string_view value) const;
 
   Spool& spool_;

@@ -19,6 +19,8 @@ class Layers {
     for (const Weight& weight : weights) shapes_.emplace(weight.name, &weight.tensor().shape);
   }
 
+  bool has_bias(const Weight& weight) const { return shapes_.contains(weight.sibling("bias")); }
+
   // Only a Linear has a bias beside its matrix, and the bias is as long as its output.
   Evidence examine(const Weight& matrix) const {
     const Shape* bias = shape_of(matrix.sibling("bias"));
@@ -36,7 +38,7 @@ class Layers {
     if (!scale || scale->size() != 1) return weight.name;
     if (weight.field() == "bias") return weight.sibling("beta");
     if (weight.field() != "weight") return weight.name;
-    const bool is_prelu = *scale == Shape{1} && !shape_of(weight.sibling("bias"));
+    const bool is_prelu = *scale == Shape{1} && !has_bias(weight);
     return weight.sibling(is_prelu ? "alpha" : "gamma");
   }
 
@@ -107,12 +109,15 @@ Checkpoint to_burn_layout(const Checkpoint& weights, const MatrixKinds& kinds) {
 
   std::vector<Child> parameters;
   std::unordered_set<std::string> ids;
-  for (const Weight& weight : found.tensors) {
-    Tensor tensor = ops::for_burn(weight.tensor(), transposed[parameters.size()]);
+  for (std::size_t i = 0; i < found.tensors.size(); ++i) {
+    const Weight& weight = found.tensors[i];
+    Tensor tensor = ops::for_burn(weight.tensor(), transposed[i]);
     std::string id = burn::id_for_name(weight.name);
     while (!ids.insert(id).second) id = burn::id_for_name(id);
     burn::set_parameter_id(tensor, id);
     parameters.push_back({layers.burn_name(weight), std::move(tensor)});
+    if (transposed[i] && !layers.has_bias(weight))
+      parameters.push_back({weight.sibling("bias"), {}});
   }
   Checkpoint result = weights;
   result.root = ops::nest_weights(parameters);

@@ -43,8 +43,11 @@ Named named_by(std::string_view flag, std::span<const std::string> patterns,
 [[noreturn]] void fail_undecided(std::span<const std::string> names, bool has_linear_as_is) {
   fail(ErrorKind::mismatch,
        "cannot tell whether to transpose {}; name each with --linear GLOB (a PyTorch Linear, which "
-       "is transposed) or --embedding GLOB ({}which stays as it is); '*' stands for all the others",
-       list_some(names), has_linear_as_is ? "an Embedding or a layer like GPT-2's Conv1D, " : "");
+       "is transposed) or --embedding GLOB (which stays as it is); {}",
+       list_some(names),
+       has_linear_as_is ? "other layers here are [in, out] already, like GPT-2's Conv1D, and for "
+                          "those --embedding is right"
+                        : "'*' stands for all the others");
 }
 
 }  // namespace
@@ -73,7 +76,10 @@ std::vector<bool> orient(std::span<const Weight> weights, const MatrixKinds& kin
       transposed[i] = linear.at[i];
     } else if (weights[i].is_linear && weights[i].is_matrix()) {
       transposed[i] = true;
-    } else if (evidence[i] == Evidence::none || (is_square_linear && has_linear_as_is)) {
+    } else if (is_square_linear && has_linear_as_is) {
+      // --linear '*' is too casual to overrule the other layers.
+      if (!embedding.all_others) undecided.push_back(weights[i].name);
+    } else if (evidence[i] == Evidence::none) {
       transposed[i] = linear.all_others;
       if (!linear.all_others && !embedding.all_others) undecided.push_back(weights[i].name);
     } else {
