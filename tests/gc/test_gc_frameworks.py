@@ -96,6 +96,16 @@ def test_lightning_weights_only_files_hide_the_best(ckpt, tmp_path):
     assert names(run) == epochs(5)
 
 
+def test_lightning_sharded_directories_have_their_callbacks_in_meta(ckpt, tmp_path):
+    run = tmp_path / "run"
+    fit(tmp_path, dirpath=tmp_path / "files", monitor="kl")
+    for file in (tmp_path / "files").iterdir():
+        dcp.save(state(), checkpoint_id=run / file.name)
+        file.rename(run / file.name / "meta.pt")
+    ckpt("gc", run, "--keep", 1)
+    assert names(run) == epochs(1, 5)
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     import transformers

@@ -1,6 +1,7 @@
 """The flags of `ckpt gc`, on numbered files."""
 
 import os
+import random
 
 import pytest
 from support.runs import DAY, HOUR, age, names, reasons, removed, save, state
@@ -165,6 +166,21 @@ def test_steps_are_found_among_other_numbers(ckpt, tmp_path, template):
     save(tmp_path, template.format(9), template.format(10))
     ckpt("gc", tmp_path, "--keep", 1)
     assert names(tmp_path) == {template.format(10)}
+
+
+def test_any_name_is_safe_to_parse(ckpt, tmp_path):
+    pieces = [*"0127-_=.e", "nan", "-v", "-of-", "step", "rank", "loss", "checkpoint", "9" * 20]
+    rng = random.Random(0)
+    save(tmp_path, "checkpoint_last.pt", "a=1.ckpt")
+    for _ in range(2000):
+        name = "".join(rng.choices(pieces, k=rng.randint(1, 7))) + rng.choice([".pt", ".ckpt"])
+        if not (tmp_path / name).exists():
+            os.link(tmp_path / "a=1.ckpt", tmp_path / name)
+    before = names(tmp_path)
+    report = ckpt.json("gc", tmp_path, "--keep", 1, "--keep-best", 0)
+    gone = {part for row in report["remove"] for part in row["parts"]}
+    assert gone
+    assert before - names(tmp_path) == gone
 
 
 def test_ranks_of_one_step_are_one_checkpoint(ckpt, tmp_path):

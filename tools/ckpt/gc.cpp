@@ -89,15 +89,31 @@ void print_json(const Arguments& given, const Policy& policy, const Collection& 
                          {"failures", texts_to_json(failures)}}));
 }
 
+struct Row {
+  std::string name;
+  std::uint64_t size;
+  std::string reasons;
+};
+
 // Newest first within each series.
-Table table_of(const Plan& plan, bool keep) {
-  Table table("lrl");
+std::vector<Row> rows_of(const Plan& plan, bool keep) {
+  std::vector<Row> rows;
   for (auto decision = plan.decisions.rbegin(); decision != plan.decisions.rend(); ++decision) {
     if (decision->keep != keep) continue;
-    table.add_row({title_of(decision->entry), human_bytes(decision->entry.size()),
-                   fmt::format("{}", fmt::join(decision->reasons, ", "))});
+    rows.push_back({title_of(decision->entry), decision->entry.size(),
+                    fmt::format("{}", fmt::join(decision->reasons, ", "))});
   }
-  return table;
+  return rows;
+}
+
+// Not a Table, which would shorten the record of what was removed to fit the terminal.
+void print_rows(const std::vector<Row>& rows) {
+  std::size_t width = 0;
+  for (const Row& row : rows) width = std::max(width, printable(row.name).size());
+  for (const Row& row : rows) {
+    print_line(fmt::format("  {:<{}} {:>10}  {}", printable(row.name), width, human_bytes(row.size),
+                           printable(row.reasons)));
+  }
 }
 
 void print_text(const Arguments& given, const Policy& policy, const Collection& result) {
@@ -105,18 +121,18 @@ void print_text(const Arguments& given, const Policy& policy, const Collection& 
   const std::string layouts = layouts_in(result.catalog);
   print_line(printable(given.directory + ": " + (layouts.empty() ? "no checkpoints" : layouts)));
   print_line(printable("policy: " + describe(given, policy)));
-  const std::size_t kept = std::ranges::count_if(plan.decisions, &Decision::keep);
-  print_line(fmt::format("keep {}", kept));
-  table_of(plan, true).print("  ");
+  const std::vector<Row> kept = rows_of(plan, true);
+  print_line(fmt::format("keep {}", kept.size()), Style::bold);
+  print_rows(kept);
 
-  Table removed = table_of(plan, false);
+  std::vector<Row> removed = rows_of(plan, false);
   for (const Leftover& leftover : plan.leftovers) {
-    removed.add_row({leftover.name, human_bytes(leftover.size), "left by an interrupted job"});
+    removed.push_back({leftover.name, leftover.size, "left by an interrupted job"});
   }
   print_line(fmt::format("{} {}, freeing {}", given.options.dry_run ? "would remove" : "removed",
-                         plan.decisions.size() - kept + plan.leftovers.size(),
-                         human_bytes(plan.freed_bytes())));
-  removed.print("  ");
+                         removed.size(), human_bytes(plan.freed_bytes())),
+             Style::bold);
+  print_rows(removed);
 }
 
 // Returns the exit status.

@@ -20,6 +20,9 @@ constexpr std::size_t kSparklineWidth = 60;
 
 bool is_counted(const RunEntry& entry) { return !entry.named; }
 
+// The title of the series shows the folder.
+std::string without_folder(const std::string& name) { return name.substr(name.rfind('/') + 1); }
+
 // The one that the series is ranked by, or else a loss, or else any.
 std::string metric_to_show(const Series& series) {
   std::string shown;
@@ -141,8 +144,8 @@ class RunView {
     if (&entry == latest_) marks.emplace_back("latest");
     if (&entry == best) marks.emplace_back("best");
     if (entry.pinned) marks.emplace_back("pinned");
-    for (const std::string& need : entry.needs) marks.push_back("needs " + need);
-    if (!entry.usable()) marks.push_back(entry.problem);
+    for (const std::string& need : entry.needs) marks.push_back("needs " + without_folder(need));
+
     return fmt::format("{}", fmt::join(marks, ", "));
   }
 
@@ -153,14 +156,14 @@ class RunView {
     print_line("");
     print_line(printable(curve.empty() ? series.name
                                        : fmt::format("{}   {} {}", series.name, metric, curve)));
-    Table table("lrRrrlt");
+    Table table("lrrrrlt");
     table.set_titles({"", "step", "age", "size", metric, "state", ""});
     const RunEntry* best = series.best();
     const Time now = Time::clock::now();
     for (const RunEntry& entry : series.entries) {
       const auto value = entry.metrics.find(metric);
       table.add_row(
-          {title_of(entry), entry.step ? std::to_string(*entry.step) : "",
+          {without_folder(title_of(entry)), entry.step ? std::to_string(*entry.step) : "",
            rounded_duration(std::chrono::duration_cast<std::chrono::seconds>(now - entry.time())),
            human_bytes(entry.size()),
            value == entry.metrics.end() ? "" : fmt::format("{:.6g}", value->second),
@@ -168,6 +171,10 @@ class RunView {
           entry.usable() && !entry.holds_nan ? Style::plain : Style::red);
     }
     table.print("  ");
+    for (const RunEntry& entry : series.entries) {
+      if (!entry.usable())
+        print_wrapped(without_folder(entry.name) + ": " + entry.problem, Style::red);
+    }
     if (!series.doubt.empty()) print_wrapped("the best is unknown: " + series.doubt, Style::yellow);
     if (stats_) print_divergence(find_divergence(series));
   }

@@ -89,9 +89,9 @@ std::optional<Layout> fairseq(const Folder& folder) {
 // "[PREFIX_]NAME[_STEP]_[METRIC=]SCORE.pt", with four decimals. The highest score is the best.
 std::optional<Layout> ignite(const Folder& folder) {
   const auto claim_of = [](const Item& item) -> std::optional<Claim> {
-    constexpr std::size_t kDecimalsAndExtension = std::string_view(".0000.pt").size();
-    if (!item.is_file() || !match_name("*_*{step}.{step}.pt", item.name) ||
-        item.name[item.name.size() - kDecimalsAndExtension] != '.') {
+    const std::string stem = io::Path(item.name).stem();
+    const bool has_four_decimals = io::Path(stem).extension().native().size() == 5;
+    if (!item.is_file() || !has_four_decimals || !match_name("*_*{step}.{step}.pt", item.name)) {
       return std::nullopt;
     }
     const ParsedName name = parse_name(item.name);
