@@ -24,6 +24,7 @@ alias_target('runtime', ckpt_program, runtime_targets)
 
 if get_option('tests')
   subdir('tools/bench')
+  subdir('tools/dev')
   subdir('docs/examples')
   subdir('tests')
 endif

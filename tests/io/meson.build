@@ -1,0 +1,1 @@
+unit_test_sources += files('disks.cpp', 'faults_test.cpp')

@@ -1,0 +1,1 @@
+executable('demo_run', 'demo_run.cpp', dependencies: ckpt_static_dep)
