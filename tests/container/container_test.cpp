@@ -84,6 +84,22 @@ TEST(Container, KnowsHashesAndNonFiniteValuesWithoutReading) {
             content_hash({DType::float32, {2, 50'000}, fine.tensor().source}));
 }
 
+TEST(Container, NotesOneInfinityOfAnyFloatType) {
+  const std::map<DType, std::uint64_t> infinities{{DType::float16, 0xfc00},
+                                                  {DType::bfloat16, 0x7f80},
+                                                  {DType::float32, 0xff800000},
+                                                  {DType::float64, 0x7ff0000000000000},
+                                                  {DType::float8_e5m2, 0x7c}};
+  for (const auto& [dtype, bits] : infinities) {
+    const std::size_t width = info(dtype).bits / 8;
+    std::string bytes(1001 * width, '\x11');
+    std::memcpy(&bytes[1000 * width], &bits, width);
+    const Node opened = open(own(saved(Tensor{dtype, {1001}, own(bytes)})), "a").root;
+    EXPECT_EQ(opened.tensor().source->summary()->finiteness, Finiteness::has_infinity)
+        << name(dtype);
+  }
+}
+
 // Zeros, but for each block's number at its start.
 class Numbered final : public Source {
  public:

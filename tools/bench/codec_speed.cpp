@@ -38,13 +38,10 @@ double median_seconds(const Run& run) {
 Map measure(const Buffer& raw, std::span<const Block> blocks) {
   Buffer coded(raw.size() + (1 << 20));
   const Buffer back(raw.size());
-  Finiteness worst = Finiteness::finite;
   const double encode = median_seconds([&] {
     coded.clear();
     for (const auto& [dtype, offset, size] : blocks) {
-      const Bytes block = raw.bytes().subspan(offset, size);
-      encode_chunk({}, dtype, block, {}, coded);
-      worst = std::max(worst, finiteness(dtype, block));
+      encode_chunk({}, dtype, raw.bytes().subspan(offset, size), {}, coded);
     }
   });
   const double decode = median_seconds([&] {

@@ -58,21 +58,32 @@ Byte* encode_sparse(std::span<Byte* const> planes, Elements shape, Layout layout
   return out;
 }
 
-Byte* encode_planes(const Byte* elements, Elements shape, Layout layout, Byte* out) {
+struct Coded {
+  Byte* end;
+  bool surely_finite;
+};
+
+Coded encode_planes(const Byte* elements, Elements shape, Layout layout, Byte* out) {
   const bool is_float = layout.content == Layout::Content::floats;
   Byte& header = *out++;
   header = shape.width | (is_float ? kFloat : 0);
-  // Most planes stay raw, so each is put straight where it would then belong. Splitting comes
-  // before any sampling because it brings the block into the cache at full speed.
+  // All but the top plane usually stay raw, so each is put straight where it would then belong.
+  // Splitting comes before any sampling because it brings the block into the cache at full speed.
+  const Scratch top(shape.count);
   std::array<Byte*, kWidest> planes{};
-  for (unsigned p = 0; p < shape.width; ++p) planes[p] = out + p * (shape.count + 1) + 1;
+  for (unsigned p = 0; p + 1 < shape.width; ++p) planes[p] = out + p * (shape.count + 1) + 1;
+  planes[shape.width - 1] = top.data();
   kernels().split(elements, shape, is_float, planes.data());
+
+  // The shortest exponent, float16's, has five bits; in NaN and infinity all of them are set.
+  const bool surely_finite = is_float && shape.width > 1 &&
+                             kernels().largest(top.data(), {shape.count, 1}, 0, 0xff) < 0xf8;
   if (is_sparse(elements, shape, layout.content)) {
     header |= kSparse;
-    return encode_sparse(std::span(planes).first(shape.width), shape, layout, out);
+    return {encode_sparse(std::span(planes).first(shape.width), shape, layout, out), surely_finite};
   }
   for (unsigned p = 0; p < shape.width; ++p) out = put_plane(planes[p], shape.count, layout, out);
-  return out;
+  return {out, surely_finite};
 }
 
 void decode_planes(PlaneReader& reader, Byte header, MutableBytes block) {
@@ -117,19 +128,23 @@ Layout layout_of(DType dtype) {
           signed_float ? Layout::Content::floats : Layout::Content::integers};
 }
 
-void encode_block(Bytes block, Layout layout, Buffer& out) {
+bool encode_block(Bytes block, Layout layout, Buffer& out) {
+  bool surely_finite = false;
   const std::size_t start = out.size();
   if (block.size() >= kSmallestCodedBlock) {
     const Elements shape{block.size() / layout.width, layout.width};
     Byte* const begin =
         mutable_byte_pointer(out.extend(block.size() + encoding_room(shape.count / 8) + kSlack));
-    const std::size_t size = encode_planes(byte_pointer(block), shape, layout, begin) - begin;
+    const Coded coded = encode_planes(byte_pointer(block), shape, layout, begin);
+    const std::size_t size = coded.end - begin;
+    surely_finite = coded.surely_finite;
     out.resize(start + (size <= block.size() ? size : 0));
   }
   if (out.size() == start) {
     out.extend(1)[0] = std::byte{kStored};
     out.append(block);
   }
+  return surely_finite;
 }
 
 void decode_block(Bytes coded, MutableBytes block) {

@@ -20,8 +20,9 @@ struct Layout {
 
 Layout layout_of(DType dtype);
 
-// Appends at most block.size() + 1 bytes to `out`.
-void encode_block(Bytes block, Layout layout, Buffer& out);
+// Appends at most block.size() + 1 bytes to `out`. Returns true if the exponents, which it has at
+// hand, rule out NaN and infinity.
+bool encode_block(Bytes block, Layout layout, Buffer& out);
 
 // `coded` must be followed by kSlack readable bytes. Throws `corrupt` unless it decodes to exactly
 // block.size() bytes.

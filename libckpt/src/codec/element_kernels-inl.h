@@ -237,8 +237,6 @@ T largest_of(const Byte* elements, std::size_t count, T flip, T mask) {
   for (auto& chain : most) chain = hn::Zero(tag);
   std::size_t i = 0;
   for (; i + kChains * kCount <= count; i += kChains * kCount) {
-    // Memory is idle during this pass over cached data, so fetch the start of what follows it.
-    __builtin_prefetch(elements + (count + i / kChains) * sizeof(T), 0, 2);
 #pragma GCC unroll 4
     for (std::size_t c = 0; c < kChains; ++c) {
       const auto value = load_elements(tag, elements + (i + c * kCount) * sizeof(T));

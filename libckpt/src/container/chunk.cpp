@@ -32,12 +32,14 @@ ChunkHeader ChunkHeader::take(Bytes& payload) {
   return header;
 }
 
-void encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference, Buffer& out) {
+Finiteness encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference,
+                        Buffer& out) {
   const std::size_t start = out.size();
   out.extend(kRecordHeaderSize + kHeaderSize);
   Predictor& predictor = header.reference.predictor;
+  bool surely_finite = false;
   if (predictor == Predictor::none) {
-    codec::encode_block(block, codec::layout_of(dtype), out);
+    surely_finite = codec::encode_block(block, codec::layout_of(dtype), out);
   } else {
     predictor = codec::encode_predicted(block, codec::layout_of(dtype), predictor, reference, out);
   }
@@ -53,6 +55,7 @@ void encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference,
   store<std::uint8_t>(&fields[kPredictorAt], static_cast<std::uint8_t>(predictor) |
                                                  (header.reference.in_base ? kInBase : 0));
   prepare_record(RecordType::chunk, false, record);
+  return surely_finite ? Finiteness::finite : finiteness(dtype, block);
 }
 
 void decode_chunk(const ChunkHeader& header, DType dtype, Bytes coded,

@@ -47,7 +47,7 @@ inline std::uint32_t tag_of(const Hash& hash) { return load<std::uint32_t>(hash.
 
 // Appends a prepared record. `header.reference` is on offer, and `reference` holds its bytes. The
 // hash is filled in here.
-void encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference, Buffer& out);
+Finiteness encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes reference, Buffer& out);
 
 // Reads the given range of a reference's blob.
 using ReadReference = std::function<void(const Reference&, std::uint64_t offset, MutableBytes out)>;

@@ -150,8 +150,8 @@ void Encoder::write_chunks(
               ? blob.reference_source->view(codec::reference_size(predictor, start + offset),
                                             reference_room.bytes())
               : Bytes();
-      encode_chunk(header, blob.dtype, block, reference, out);
-      store(out.data() + i, finiteness(blob.dtype, block));
+      const Finiteness found = encode_chunk(header, blob.dtype, block, reference, out);
+      store(out.data() + i, found);
     }
   };
   const auto consume = [&](io::Pieces pieces, Buffer& out) {
