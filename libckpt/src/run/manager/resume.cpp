@@ -56,7 +56,7 @@ std::string adopted_by(const Checkpoint& checkpoint) {
 
 std::optional<Resumed> Restorer::resume(Lineage& lineage) {
   const Catalog catalog = catalog_of(directory_, {});
-  Lineage found{.run = new_run_id(), .newest = newest_name(catalog)};
+  Lineage found{.newest = newest_name(catalog)};
   std::vector<Error> damaged;
   for (const RunEntry* entry : catalog.resume_order()) {
     const io::Path path = directory_ / entry->name;
@@ -74,7 +74,7 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
       found.damaged.insert(entry->name);
       continue;
     }
-    if (entry->record) found.run = entry->record->run;
+    found.run = entry->record ? entry->record->run : new_run_id();
     if (!resumed->step) resumed->step = entry->step;
     resumed->metrics = entry->metrics;
     resumed->damaged = std::move(damaged);
@@ -82,6 +82,7 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
     return resumed;
   }
   if (!damaged.empty()) fail_all_damaged(directory_, damaged);
+  found.run = new_run_id();
   lineage = std::move(found);
   return std::nullopt;
 }
