@@ -123,6 +123,11 @@ def test_values_that_are_easy_to_miss(ckpt, save):
     assert {path.split("/")[0] for path in changed} == set(tree(0))
 
 
+def test_the_order_of_a_set_is_no_difference(ckpt, save):
+    assert list({0, 8}) != list({8, 0})
+    ckpt("diff", save({0, 8}), save({8, 0}))
+
+
 def test_equal_hashes_settle_a_tensor_without_reading_it(ckpt, save, tmp_path):
     source = save({"w": torch.randn(100_000)})
     intact, damaged = tmp_path / "intact.ckz", tmp_path / "damaged.ckz"

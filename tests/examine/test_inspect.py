@@ -141,6 +141,10 @@ def state_names(ckpt, save, choose):
         (lambda model: list(model.parameters())[::-1], [None, "1.weight", None, "0.weight"]),
         (lambda model: model[1].parameters(), ["1.weight", None]),
         (
+            lambda model: [*model[0].requires_grad_(False).parameters(), *model[1].parameters()],
+            ["1.weight", "1.bias"],
+        ),
+        (
             lambda model: [{"params": layer.parameters()} for layer in reversed(model)],
             ["1.weight", None, "0.weight", None],
         ),

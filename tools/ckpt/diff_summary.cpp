@@ -12,6 +12,7 @@ namespace ckpt::cli {
 namespace {
 
 constexpr std::size_t kValueWidth = 40;
+constexpr std::size_t kMostMovers = 11;
 // A blank line and a title.
 constexpr std::size_t kBlockOverhead = 2;
 
@@ -36,9 +37,10 @@ Pairs pairs_where(const Comparison& comparison, const Test& test) {
 }
 
 bool has_moved(const Pair& pair) { return pair.distance && pair.distance->beyond_tolerance > 0; }
-bool is_unmoved(const Pair& pair) { return pair.has_tensor() && pair.change == Change::same; }
 
-std::string label_of(const std::string& path) { return path.empty() ? "(root)" : path; }
+std::string label_of(const std::string& path) {
+  return path.empty() ? "(root)" : without_arguments(path);
+}
 
 // One row for each of `count` things, or as many as fit and a row for the rest.
 Block listing(std::string alignment, Cells titles, std::size_t count,
@@ -135,18 +137,22 @@ Block outline_block(std::string title, const Pairs& pairs, Style style, bool all
           }};
 }
 
+// What a person set comes before what training keeps counting.
+int dullness(Role role) {
+  switch (role) {
+    case Role::hyperparameters: return 0;
+    case Role::progress: return 2;
+    case Role::rng: return 3;
+    default: return 1;
+  }
+}
+
 Block values_block(const Comparison& comparison) {
   Pairs pairs = pairs_where(comparison, [](const Pair& pair) {
     return pair.change == Change::changed && !pair.distance;
   });
-  // What a person set comes before what training keeps counting.
-  std::ranges::stable_sort(pairs, {}, [&](const Pair* pair) {
-    const Role role = comparison.section_of(*pair).role;
-    return role == Role::hyperparameters ? 0
-           : role == Role::rng           ? 3
-           : role == Role::progress      ? 2
-                                         : 1;
-  });
+  std::ranges::stable_sort(
+      pairs, {}, [&](const Pair* pair) { return dullness(comparison.section_of(*pair).role); });
   return listing("lt", {"changed values"}, pairs.size(), [pairs](Table& table, std::size_t i) {
     table.add_row({"  " + label_of(pairs[i]->path_b), describe_change(*pairs[i])});
   });
@@ -204,8 +210,13 @@ std::vector<Block> blocks_of(const Comparison& comparison, bool all) {
     blocks.push_back(distances_block("tensors", measured));
     return blocks;
   }
-  blocks.push_back(movers_block(comparison));
+  Block& movers = blocks.emplace_back(movers_block(comparison));
+  movers.lines = std::min(movers.lines, kMostMovers);
   if (std::ranges::any_of(comparison.diff.pairs, has_moved)) {
+    const auto is_unmoved = [&](const Pair& pair) {
+      return pair.has_tensor() && pair.change == Change::same &&
+             comparison.section_of(pair).holds_weights();
+    };
     blocks.push_back(
         outline_block("did not move", pairs_where(comparison, is_unmoved), Style::plain, all));
   }
@@ -221,16 +232,14 @@ std::size_t print_operand(char letter, const Operand& operand) {
 }
 
 void print_agreement(const Comparison& comparison) {
-  std::size_t tensors = 0;
   std::optional<double> max_abs;
   for (const Pair& pair : comparison.diff.pairs) {
-    ++tensors;
     if (pair.distance && pair.distance->changed > 0)
       max_abs = std::max(max_abs.value_or(0), pair.distance->max_abs);
   }
   print_line("");
   print_wrapped(
-      fmt::format("no differences in {}{}", counted(tensors, "tensor"),
+      fmt::format("no differences in {}{}", counted(comparison.diff.pairs.size(), "tensor"),
                   max_abs ? " beyond the tolerance; the largest is " + figure(*max_abs) : ""),
       Style::green);
 }

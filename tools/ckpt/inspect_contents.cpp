@@ -30,6 +30,11 @@ struct Part {
   std::size_t room = 0;
 };
 
+bool has_heading(const Part& part) { return !part.path.empty(); }
+bool is_one_value(const Part& part) {
+  return part.items.size() == 1 && part.items[0]->path == part.path;
+}
+
 Totals totals_of(const Items& items) {
   Totals totals;
   for (const Item* item : items) totals.add(*item);
@@ -56,11 +61,13 @@ std::string role_label(const Section& section, const Anatomy& anatomy) {
 std::string describe_settings(const Items& items) {
   std::string text;
   for (const Item* item : items) {
-    if (item->tensor() || item->node.is(Kind::null)) continue;
+    const Node& node = item->node;
+    if (item->tensor() || node.is(Kind::null) || node.is(Kind::map)) continue;
     if (!text.empty()) text += ", ";
     const std::string key = item->path.substr(item->path.rfind('/') + 1);
     const std::string setting =
-        (item->path == item->section->path ? "" : key + '=') + repr(item->node, kValueWidth / 3);
+        (item->path == item->section->path ? "" : key + '=') +
+        (node.is(Kind::real) ? fmt::format("{:.6g}", node.as_real()) : repr(node, kValueWidth / 3));
     if (!text.empty() && text.size() + setting.size() > kValueWidth) return text + "…";
     text += setting;
   }
@@ -126,7 +133,7 @@ class Contents {
   // Constants, hooks and the like would drown a model's tensors.
   bool is_noise(const Item& item) const {
     if (item.tensor()) return false;
-    if (inspection_.statistics) return true;
+    if (inspection_.statistics || (brief_ && item.path.ends_with("/__rank"))) return true;
     if (inspection_.all || inspection_.selected || !item.section->holds_weights()) return false;
     const std::string key = relative(item.path, item.section->path);
     return !key.empty() &&
@@ -154,7 +161,7 @@ class Contents {
 
   bool deserves_rows(const Part& part) const {
     const Role role = part.section->role;
-    if (part.items.size() == 1 && part.items[0]->path == part.path) return false;
+    if (is_one_value(part)) return false;
     if (!brief_ || part.path.empty() || part.totals.bytes >= kNotableBytes) return true;
     return part.section->holds_weights() || role == Role::optimizer ||
            role == Role::hyperparameters;
@@ -182,18 +189,18 @@ class Contents {
             })};
   }
 
+  // An average looks like its model, so it gets only what is left.
   void share_room(std::span<Part> parts, std::size_t room) const {
-    std::vector<std::size_t*> needs;
+    const bool has_model = inspection_.inventory.anatomy().raw_weights() != nullptr;
+    std::vector<std::size_t*> needs, wishes;
     for (Part& part : parts) {
       if (!deserves_rows(part)) continue;
       part.room = part.outline.emplace(outline_of(part)).rows(room).size();
-      needs.push_back(&part.room);
+      (has_model && part.section->role == Role::average ? wishes : needs).push_back(&part.room);
       if (brief_ && !has_heading(part)) ++room;
     }
-    share_lines(std::move(needs), room);
+    share_lines(std::move(wishes), share_lines(std::move(needs), room));
   }
-
-  static bool has_heading(const Part& part) { return !part.path.empty(); }
 
   void add_part(const Part& part) {
     const std::size_t levels = std::ranges::count(part.path, '/') + (part.path.empty() ? 0 : 1);
@@ -225,14 +232,15 @@ class Contents {
     std::string details = alone && !section.holds_weights() ? describe_settings(part.items) : "";
     if (part.totals.parameters > 0) {
       details = human_count(part.totals.parameters) + " parameters";
-    } else if (part.items.size() == 1 && alone) {
+    } else if (is_one_value(part)) {
       details = describe_leaf(part.items);
     } else if (details.empty() && part.totals.tensors > 0) {
       details = counted(part.totals.tensors, "tensor");
     }
     if (!text.empty() && !details.empty()) text += ": ";
-    add_row(part.path + (section.key_prefix.empty() ? "" : "*"), part.items, text + details,
-            Style::bold, alone || section.holds_weights());
+    const std::string label = brief_ ? without_arguments(part.path) : part.path;
+    add_row(label.empty() ? "(root)" : label + (section.key_prefix.empty() ? "" : "*"), part.items,
+            text + details, Style::bold, alone || section.holds_weights());
   }
 
   bool shows_values(const Item& item) const {

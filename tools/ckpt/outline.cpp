@@ -214,12 +214,18 @@ std::vector<Outline::Row> Outline::rows(std::size_t most, std::size_t depth) con
   return listed;
 }
 
-void share_lines(std::vector<std::size_t*> needs, std::size_t room) {
+std::string without_arguments(std::string path) {
+  const std::size_t open = path.find("{'"), close = path.find('}', open);
+  return close == path.npos ? path : path.replace(open + 1, close - open - 1, "…");
+}
+
+std::size_t share_lines(std::vector<std::size_t*> needs, std::size_t room) {
   std::ranges::stable_sort(needs, {}, [](const std::size_t* need) { return *need; });
   for (std::size_t i = 0; i < needs.size(); ++i) {
     *needs[i] = std::min(*needs[i], room / (needs.size() - i));
     room -= *needs[i];
   }
+  return room;
 }
 
 }  // namespace ckpt::cli

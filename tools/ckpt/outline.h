@@ -41,7 +41,11 @@ class Outline {
   Branch root_;
 };
 
+// "ModelCheckpoint{…}" for a key into which Lightning has put a callback's arguments.
+std::string without_arguments(std::string path);
+
 // Cuts what each part needs so that all fit in `room` lines. Those that need little get all of it.
-void share_lines(std::vector<std::size_t*> needs, std::size_t room);
+// Returns the lines that are left.
+std::size_t share_lines(std::vector<std::size_t*> needs, std::size_t room);
 
 }  // namespace ckpt::cli

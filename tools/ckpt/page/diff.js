@@ -1,9 +1,9 @@
 const STILL = "#c9ced8";
 const STRUCTURE = "#b39ddb";
 const measured = report.tensors.filter((row) => "changed" in row);
-const weights = measured.filter((row) => row.role === "model" || row.role === "average");
+const weights = report.tensors.filter((row) => row.role === "model" || row.role === "average");
 // An optimizer's moments always move far, and would wash out the weights.
-const mapped = weights.length > 0 ? weights : measured;
+const mapped = weights.length > 0 ? weights : report.tensors;
 
 const logarithms = (rows, name) => rows.filter((row) => row[name] > 0).map((row) => Math.log10(row[name]));
 const drifts = logarithms(mapped, "relative_l2");
@@ -85,9 +85,10 @@ for (const { from, to, count, wrapper } of report.renamings.slice(0, 8)) {
     `${wrapper ? "wrapper ignored" : "renamed"}: "${from}" → "${to}" (${count})`));
 }
 
-section("Drift by layer", "relative L2 distance", heatMap(mapped), driftLegend());
-section("Size", "in the same colours",
-  treemap(report.tensors, (row) => row.b?.bytes ?? row.a?.bytes ?? 0, driftColour,
+section("Drift by layer", "relative L2 distance",
+  heatMap(mapped.filter((row) => "changed" in row)), driftLegend());
+section("Size", "of the same tensors, in the same colours",
+  treemap(mapped, (row) => row.b?.bytes ?? row.a?.bytes ?? 0, driftColour,
     (path) => tensorListing.search(path)));
 section("Spread", "changed tensors, on a logarithmic scale", element("div", { className: "charts" },
   spread("relative L2", "relative_l2"), spread("largest difference", "max_abs"), spread("ULPs", "max_ulps")));

@@ -2,10 +2,11 @@ const HUES = { model: 215, average: 165, optimizer: 36, callback: 270, rng: 95 }
 const roleColour = (role, lightness = 72) => `hsl(${HUES[role] ?? 0} ${role in HUES ? 70 : 0}% ${lightness}%)`;
 
 // The same part of each layer has the same shade.
+const shades = new Map();
 function tensorColour(tensor) {
-  const letters = [...tensor.path.replace(/\d/g, "")];
-  const shade = letters.reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 251, 0) % 4;
-  return tensor.nan > 0 ? ALARM : roleColour(tensor.role, 66 + 5 * shade);
+  const part = tensor.path.replace(/\d/g, "");
+  if (!shades.has(part)) shades.set(part, shades.size % 4);
+  return tensor.nan > 0 ? ALARM : roleColour(tensor.role, 66 + 5 * shades.get(part));
 }
 
 header(report.path, {

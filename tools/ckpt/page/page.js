@@ -174,14 +174,19 @@ function treemap(rows, sizeOf, colourOf, pick) {
   function paint(group, prefix, { x, y, width, height }) {
     const name = group.length === 1 ? group[0].path : `${prefix}* (${group.length} tensors)`;
     const size = humanBytes(total(group));
-    const label = (group[0].parameter ? `${group[0].parameter}/` : "") + name.split("/").pop();
+    const key = name.split("/").pop();
+    // A narrow tile shows the end of its name, which says more.
+    const room = Math.floor(width / 6.4) - 1;
+    const label = [key, group.length === 1 ? group[0].parameter : "", size].filter(Boolean)
+      .slice(0, Math.floor(height / 16))
+      .map((line) => (line.length > room ? `…${line.slice(1 - room)}` : line));
     picture.append(element("div", {
       title: `${name}\n${size}`,
       onclick: () => pick(group.length === 1 ? name : prefix),
       style: `left: ${(100 * x) / WIDTH}%; top: ${(100 * y) / HEIGHT}%;
         width: ${(100 * width) / WIDTH}%; height: ${(100 * height) / HEIGHT}%;
         background: ${colourOf(group[0])}`,
-    }, width > 110 && height > 34 ? `${label}\n ${size}` : ""));
+    }, room >= 8 ? label.join("\n ") : ""));
   }
 
   function divide(group, prefix, box, depth) {

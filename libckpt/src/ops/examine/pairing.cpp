@@ -17,6 +17,10 @@
 namespace ckpt::examine {
 namespace {
 
+// As many as a batch norm has.
+constexpr std::size_t kMostKeysOfALayer = 5;
+constexpr std::size_t kLongestMember = 4096;
+
 struct Leaf {
   std::string path;
   Node node;
@@ -30,6 +34,12 @@ using Partners = std::vector<std::optional<std::size_t>>;
 std::vector<Child> contents(const Node& node) {
   std::vector<Child> all = children(node);
   std::erase_if(all, [](const Child& child) { return child.is_detail; });
+  if (!node.is(Kind::set)) return all;
+  // Python writes a set in an order that changes from run to run.
+  std::multimap<std::string, Node> sorted;
+  for (const Child& child : all) sorted.emplace(repr(child.node, kLongestMember), child.node);
+  auto child = all.begin();
+  for (const auto& [spelling, member] : sorted) (child++)->node = member;
   return all;
 }
 
@@ -232,9 +242,6 @@ class Matcher {
     only_a_[a].taken = only_b_[b].taken = true;
     pair({only_a_[a].path, only_b_[b].path, only_a_[a].node, only_b_[b].node, Naming::renamed}, 0);
   }
-
-  // As many as a batch norm has.
-  static constexpr std::size_t kMostKeysOfALayer = 5;
 
   const DiffOptions& options_;
   Selection included_, not_excluded_;

@@ -123,6 +123,19 @@ std::vector<const Member*> surplus(const std::vector<Member>& members, const Wei
   return left;
 }
 
+// The usual optimizer has one group of all the parameters, frozen ones included.
+bool name_by_position(const std::vector<Member>& members, Weights weights) {
+  std::erase_if(weights, [](const Weight& weight) { return !weight.trained; });
+  const auto fits = [](const Member& member, const Weight& weight) {
+    return member.group == 0 && (!member.shape || member.shape == weight.shape);
+  };
+  if (!std::ranges::equal(members, weights, fits)) return false;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    if (members[i].shape) members[i].slot->parameter = weights[i].key;
+  }
+  return true;
+}
+
 // Within a group, parameters customarily keep the model's order. That settles a shape if one group
 // has all of it. A shape that occurs once needs no such assumption.
 void name_by_order(const std::vector<Member>& members, const Weights& weights) {
@@ -160,7 +173,8 @@ void match_torch(const Section& optimizer, const std::vector<Weights>& models, c
   // Of several models, as in a GAN, the optimizer's is the only one that has room for it.
   const auto has_room = [&](const Weights& model) { return surplus(members, model).empty(); };
   const bool one_fits = std::ranges::count_if(models, has_room) == 1;
-  name_by_order(members, one_fits ? *std::ranges::find_if(models, has_room) : all);
+  const Weights& weights = one_fits ? *std::ranges::find_if(models, has_room) : all;
+  if (!name_by_position(members, weights)) name_by_order(members, weights);
 }
 
 void match_burn(const Section& optimizer, const Node& model, Slots& slots) {
