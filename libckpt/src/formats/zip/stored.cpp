@@ -14,6 +14,8 @@
 namespace ckpt::formats::zip {
 namespace {
 
+constexpr std::size_t kTinyEntry = 4096;
+
 struct Range {
   std::uint64_t begin, end;
 
@@ -72,6 +74,13 @@ class Stored final : public Source {
   enum class State : std::uint8_t { undecided, trusted, damaged };
 
   void fill(std::uint64_t offset, MutableBytes out) const override {
+    // A tiny entry is checked at once: coming back for the rest would defeat the file's read-ahead.
+    if (state_ == State::undecided && out.size() < size() && size() <= kTinyEntry) {
+      const Buffer whole(size());
+      fill(0, whole.bytes());
+      std::memcpy(out.data(), whole.data() + offset, out.size());
+      return;
+    }
     archive_->file()->read(start() + offset, out);
     if (state_ == State::undecided) {
       if (out.size() == size()) {
