@@ -42,7 +42,7 @@ int verify_one(const std::string& path, const Work& work) {
     // What is no readable checkpoint fails the check; what could not be read was not checked.
     const bool fails_check = error.kind() == ErrorKind::unsupported;
     if (fails_check) print_line(printable(path) + ": UNREADABLE");
-    report_error(error.what());
+    report_failure(error);
     return fails_check ? kExitFindings : kExitError;
   }
 }

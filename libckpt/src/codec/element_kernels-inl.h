@@ -115,12 +115,12 @@ HWY_INLINE void join_vector(const Byte* const* planes, std::size_t at, bool is_f
 // The hardware's prefetcher starts afresh on each page, of each of these streams.
 template <std::size_t kWidth>
 HWY_INLINE void prefetch_both(const Byte* elements, const Byte* const* planes, std::size_t at) {
-  constexpr std::size_t kCacheLine = 64, kAhead = 4096 / kWidth;
+  constexpr std::size_t kCacheLine = 64, kElementsAhead = 8192, kPlanesAhead = 512;
   if (at % kCacheLine != 0) return;
 #pragma GCC unroll 8
   for (std::size_t p = 0; p < kWidth; ++p) {
-    __builtin_prefetch(elements + (at + kAhead) * kWidth + p * kCacheLine);
-    __builtin_prefetch(planes[p] + at + kAhead);
+    __builtin_prefetch(elements + at * kWidth + kElementsAhead + p * kCacheLine);
+    __builtin_prefetch(planes[p] + at + kPlanesAhead);
   }
 }
 

@@ -11,6 +11,7 @@ namespace {
 // A sample is groups of neighbours. A quarter of it is enough to tell noise.
 constexpr std::uint32_t kGroupSize = 8;
 constexpr std::uint32_t kGroups = 128;
+constexpr std::size_t kValuesPerGroup = 512;
 constexpr std::uint32_t kNoiseGroups = 32;
 constexpr std::uint32_t kSampleSize = kGroups * kGroupSize;
 
@@ -163,7 +164,9 @@ Cost choose_tiers(const Ranking& ranking, std::uint32_t sample_size, Cost header
 Plan plan_plane(const Byte* plane, std::size_t count) {
   Plan best{.expected_size = count};
   if (count < 8 * kGroupSize) return best;
-  const std::uint32_t wanted = std::min<std::size_t>(kGroups, count / kGroupSize);
+  const std::uint32_t wanted =
+      count <= kSampleSize ? count / kGroupSize
+                           : std::clamp<std::size_t>(count / kValuesPerGroup, kGroups / 2, kGroups);
   Groups groups;
   gather(plane, count, 0, std::min(wanted, kNoiseGroups), groups);
   if (wanted >= kNoiseGroups && is_noise(std::span(groups).first<kNoiseGroups>())) return best;
