@@ -1,0 +1,1 @@
+unit_test_sources += files('kernels_test.cpp')

@@ -55,6 +55,7 @@ def test_parts_of_a_hand_made_checkpoint(ckpt, save, training):
             {"state_dict": "model", "state_dict/model_ema.": "average"},
         ),
         ({"fc.weight": torch.ones(2), "ema.conv.weight": torch.ones(3)}, {"": "model"}),
+        ({"fc.weight": torch.ones(2), "graph": torch.eye(2).to_sparse()}, {"": "model"}),
         (
             {"app": {"G": {"w": torch.ones(2)}, "optim": {"state": {}, "param_groups": []}}},
             {"app/G": "model", "app/optim": "optimizer"},
@@ -110,6 +111,28 @@ def test_lightning_keeps_the_average_in_its_state_dict(ckpt, tmp_path):
     assert (report["step"], report["parameters"], report["can_resume"]) == (4, 4, True)
     assert by_path(report)["optimizer_states/0/state/1/exp_avg"]["parameter"] == "layer.bias"
     assert "weights only" in ckpt("inspect", tmp_path / "slim.ckpt").stdout
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trainer_directory(ckpt, tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return {"loss": super().forward(x).sum()}
+
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=2, use_cpu=True, report_to=[])
+    transformers.Trainer(Model(3, 2), arguments, train_dataset=[{"x": torch.ones(3)}]).train()
+    report = ckpt.json("inspect", tmp_path / "checkpoint-2")
+    assert roles(report) == {
+        "model": "model",
+        "optimizer": "optimizer",
+        "scheduler": "scheduler",
+        "rng_state": "rng",
+        "trainer_state": "progress",
+        "training_args": "hyperparameters",
+    }
+    assert (report["step"], report["can_resume"], report["findings"]) == (2, True, [])
 
 
 def test_burn_optimizer_state_is_named_by_the_model_beside_it(ckpt, corpus, tmp_path):

@@ -189,17 +189,23 @@ class Contents {
             })};
   }
 
-  // An average looks like its model, so it gets only what is left.
+  // The model may take over half. An average looks like it, and so gets only what is left.
   void share_room(std::span<Part> parts, std::size_t room) const {
     const bool has_model = inspection_.inventory.anatomy().raw_weights() != nullptr;
-    std::vector<std::size_t*> needs, wishes;
+    std::vector<std::size_t*> models, averages, others;
+    std::size_t reserved = 0;
     for (Part& part : parts) {
       if (!deserves_rows(part)) continue;
       part.room = part.outline.emplace(outline_of(part)).rows(room).size();
-      (has_model && part.section->role == Role::average ? wishes : needs).push_back(&part.room);
       if (brief_ && !has_heading(part)) ++room;
+      if (part.section->role == (has_model ? Role::model : Role::average)) {
+        models.push_back(&part.room);
+        reserved = std::min(reserved + part.room, room / 5 * 3);
+      } else {
+        (part.section->role == Role::average ? averages : others).push_back(&part.room);
+      }
     }
-    share_lines(std::move(wishes), share_lines(std::move(needs), room));
+    share_lines(averages, share_lines(models, reserved + share_lines(others, room - reserved)));
   }
 
   void add_part(const Part& part) {
@@ -229,7 +235,8 @@ class Contents {
   void add_heading(const Part& part, bool alone) {
     const Section& section = *part.section;
     std::string text = role_label(section, inspection_.inventory.anatomy());
-    std::string details = alone && !section.holds_weights() ? describe_settings(part.items) : "";
+    const bool has_settings = alone && !section.holds_weights() && section.role != Role::rng;
+    std::string details = has_settings ? describe_settings(part.items) : "";
     if (part.totals.parameters > 0) {
       details = human_count(part.totals.parameters) + " parameters";
     } else if (is_one_value(part)) {

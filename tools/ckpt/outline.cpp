@@ -158,7 +158,12 @@ class Lister {
       open_.insert(branch);
       for (const Branch& child : branch->children) queue.emplace(&child, level + 1);
     }
-    if (room_ >= 2) half_open_ = heaviest_closed;
+    if (room_ < 2 || !heaviest_closed) return;
+    half_open_ = heaviest_closed;
+    for (const Branch& child : half_open_->children) {
+      for (const Branch* only = &child; only->children.size() == 1; only = only->children.data())
+        open_.insert(only);
+    }
   }
 
   void list(const Branch& branch, const std::string& prefix,

@@ -187,7 +187,7 @@ class Finder {
       sections_[0].role = holds_tensors(root) ? Role::model : Role::scheduler;
     } else if (!built_as) {
       add_parts("", root, 1);
-      if (!has_weights() && has_loose_tensors(root)) sections_[0].role = Role::model;
+      if (has_loose_weights(root)) sections_[0].role = Role::model;
     }
     for (std::size_t i = 0; i < sections_.size(); ++i) {
       if (!sections_[i].holds_weights() || !sections_[i].key_prefix.empty()) continue;
@@ -199,13 +199,16 @@ class Finder {
   }
 
  private:
-  bool has_weights() const {
-    return std::ranges::find(sections_, Role::model, &Section::role) != sections_.end();
-  }
-
-  bool has_loose_tensors(const Node& root) const {
+  // Whether the root has weights of its own, beside its parts.
+  bool has_loose_weights(const Node& root) const {
     if (sections_.size() == 1) return holds_tensors(root);
-    return any_edge(root, is_array) && looks_like_weights(root);
+    if (!any_edge(root, is_array) || !looks_like_weights(root)) return false;
+    const auto is_layer = [](const Map::Entry& entry) {
+      return is_array(entry.value) && entry.key.is(Kind::text) &&
+             entry.key.as_text().ends_with(".weight");
+    };
+    return std::ranges::count(sections_, Role::model, &Section::role) == 0 ||
+           std::ranges::any_of(root.map(), is_layer);
   }
 
   // Makes sections of the children of `node`, unless it is one whole, like a nested model.
@@ -217,7 +220,7 @@ class Finder {
     bool recognised = field(node, "step") || field(node, "epoch") || field(node, "global_step");
     recognised = recognised && depth == 1;
     for (const Child& child : children(node)) {
-      if (child.is_detail) continue;
+      if (child.name.starts_with('~')) continue;  // How a value is made, and no key.
       std::optional<Role> role = recognise(child.name, child.node);
       if (swapped && child.name == "state_dict") role = Role::average;
       if (swapped && child.name == "averaging_state") role = Role::callback;
