@@ -38,7 +38,8 @@ int bits_saved(const Byte* elements, const Byte* residuals, Elements shape,
   }
   if (content != Layout::Content::floats) return integer_bits - 2 * residual_bits;
   constexpr std::array<int, 4> kBitsBesideExponent{3, 8, 24, 53};
-  const int in_use = kBitsBesideExponent[std::countr_zero(shape.width)] - std::countr_zero(any_set);
+  const int in_use =
+      kBitsBesideExponent[std::bit_width(shape.width / 2)] - std::countr_zero(any_set);
   // Byte planes cannot use all that a residual saves, least of all a wide one's.
   const int margin = shape.width >= 4 ? 1 : 0;
   return nonzero * (in_use - margin) - residual_bits;

@@ -1,5 +1,11 @@
 #include "codec/xxh3.h"
 
+// GCC 12 warns about its own AVX-512 intrinsics (GCC bug 105593).
+#if __GNUC__ == 12
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
