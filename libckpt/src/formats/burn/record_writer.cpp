@@ -90,17 +90,20 @@ class RecordWriter {
     path_.resize(length);
   }
 
+  void write_list(const Node& list, const std::function<void(const Node&)>& write_one) {
+    out_.list(list.items().size());
+    std::size_t index = 0;
+    for (const Node& item : list.items())
+      beneath(std::to_string(index++), [&] { write_one(item); });
+  }
+
   // Undoes RecordParser::interpret().
   void write_item(const Node& node, std::size_t depth) {
     require_depth(depth);
     if (node.is(Kind::tensor)) {
       write_tensor(node.tensor());
     } else if (node.has_items()) {
-      out_.list(node.items().size());
-      std::size_t index = 0;
-      for (const Node& item : node.items()) {
-        beneath(std::to_string(index++), [&] { write_item(item, depth + 1); });
-      }
+      write_list(node, [&](const Node& item) { write_item(item, depth + 1); });
     } else if (node.is(Kind::map)) {
       write_fields(node, depth);
     } else if (!node.is_scalar() ||
@@ -153,11 +156,7 @@ class RecordWriter {
     if (node.is(Kind::tensor)) {
       show_tensor(node.tensor());
     } else if (node.has_items()) {
-      out_.list(node.items().size());
-      std::size_t index = 0;
-      for (const Node& item : node.items()) {
-        beneath(std::to_string(index++), [&] { show(item, depth + 1); });
-      }
+      write_list(node, [&](const Node& item) { show(item, depth + 1); });
     } else if (node.is(Kind::map) || node.is(Kind::object)) {
       show_children(node, depth);
     } else if (node.is(Kind::text)) {

@@ -59,9 +59,9 @@ std::vector<bool> orient(std::span<const Weight> weights, const MatrixKinds& kin
   if (linear.all_others && embedding.all_others) {
     fail(ErrorKind::mismatch, "only one of --linear and --embedding can be '*'");
   }
-  std::vector<Evidence> evidence;
+  std::vector<Evidence> evidence(weights.size(), Evidence::as_is);
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    evidence.push_back(weights[i].is_matrix() ? examine(i) : Evidence::as_is);
+    if (weights[i].is_matrix()) evidence[i] = examine(i);
   }
   // A model that stores one Linear the other way round may store its square ones so too.
   const bool has_linear_as_is = std::ranges::count(evidence, Evidence::linear_as_is) > 0;
