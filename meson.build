@@ -16,12 +16,18 @@ if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')
 endif
 
+# A wheel cannot count on a C++ library as new as its compiler's.
+standalone_link_args = get_option('wheel') ? ['-static-libstdc++'] : []
+
 # What `./dev run` needs besides ckpt.
 runtime_targets = []
 subdir('libckpt')
 subdir('tools/ckpt')
 alias_target('runtime', ckpt_program, runtime_targets)
 
+if get_option('wheel')
+  subdir('libckpt/python/wheel')
+endif
 if get_option('tests')
   subdir('tools/bench')
   subdir('tools/dev')

@@ -38,5 +38,6 @@ ckpt_program = executable(
   'ckpt',
   cli_sources,
   dependencies: [ckpt_static_dep, fmt_dep, dependency('CLI11', include_type: 'system')],
-  install: true,
+  link_args: standalone_link_args,
+  install: not get_option('wheel'),
 )

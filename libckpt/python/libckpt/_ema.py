@@ -1,0 +1,126 @@
+"""An exponential moving average of a model's weights."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+Tensors = dict[str, Any]
+
+
+def _identity(tensor: Any) -> object:
+    """Equal for tied weights."""
+    return (
+        tensor.device,
+        tensor.data_ptr() or id(tensor),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+    )
+
+
+def _transformed(tensors: Tensors, make: Callable[[str, Any], Any]) -> Tensors:
+    """Tied tensors stay tied. The results may be changed in place outside inference mode."""
+    import torch
+
+    made: dict[object, Any] = {}
+    with torch.inference_mode(False):
+        for key, tensor in tensors.items():
+            if _identity(tensor) not in made:
+                made[_identity(tensor)] = make(key, tensor)
+    return {key: made[_identity(tensor)] for key, tensor in tensors.items()}
+
+
+def _averaged_like(weight: Any, values: Any, copy: bool = False) -> Any:
+    import torch
+
+    # In 16 bits, a small step towards the weights would round to nothing.
+    is_narrow = weight.is_floating_point() and weight.element_size() < 4
+    return values.to(weight.device, torch.float32 if is_narrow else weight.dtype, copy=copy)
+
+
+class EMA:
+    """An exponential moving average of a module's parameters and buffers.
+
+    It has no set-up that could reset it: the first update() starts it, unless it was restored, and
+    it follows the model to another device. Half-precision weights are averaged in float32.
+    """
+
+    def __init__(self, model: Any, decay: float = 0.999) -> None:
+        if not 0 <= decay <= 1:
+            raise ValueError("an EMA's decay is from 0 to 1")
+        self.model, self.decay, self.updates = model, decay, 0
+        self.weights = _transformed(self._live(), lambda _, w: _averaged_like(w, w, copy=True))
+        # The model's own weights while the average is swapped in.
+        self.raw_weights: Tensors = {}
+
+    def _live(self) -> Tensors:
+        import torch
+
+        state = self.model.state_dict()
+        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+    def _follow(self, live: Tensors) -> None:
+        self.weights = _transformed(live, lambda key, w: _averaged_like(w, self.weights[key]))
+
+    def _put_into_model(self, weights: Tensors) -> None:
+        for key, weight in self._live().items():
+            weight.copy_(weights[key])
+
+    def update(self) -> None:
+        """Call it after each step of the optimizer."""
+        if self.raw_weights:
+            raise RuntimeError("the EMA is swapped in; swap it out first")
+        live = self._live()
+        self._follow(live)
+        for key in {id(average): key for key, average in self.weights.items()}.values():
+            average = self.weights[key]
+            if self.updates > 0 and (average.is_floating_point() or average.is_complex()):
+                average.lerp_(live[key].to(average.dtype), 1 - self.decay)
+            else:
+                average.copy_(live[key])
+        self.updates += 1
+
+    def swap_in(self) -> None:
+        """Puts the average into the model. A manager still saves the raw weights as the model's."""
+        if self.updates == 0:
+            raise RuntimeError("the EMA was neither trained nor restored")
+        if not self.raw_weights:
+            self.raw_weights = _transformed(self._live(), lambda _, weight: weight.clone())
+            self._put_into_model(self.weights)
+
+    def swap_out(self) -> None:
+        if self.raw_weights:
+            self._put_into_model(self.raw_weights)
+            self.raw_weights = {}
+
+    @contextlib.contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        was_in = bool(self.raw_weights)
+        self.swap_in()
+        try:
+            yield
+        finally:
+            if not was_in:
+                self.swap_out()
+
+    def stand_ins(self) -> list[tuple[Any, Any]]:
+        """Each of the model's tensors that is lent out, with the one that holds its contents."""
+        lent = self._live() if self.raw_weights else {}
+        return [(weight, self.raw_weights[key]) for key, weight in lent.items()]
+
+    def state_dict(self) -> dict[str, Any]:
+        self._follow(self._live())
+        return {"decay": self.decay, "updates": self.updates, "weights": dict(self.weights)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        stored = state["weights"]
+        for key in {**self.weights, **stored}:
+            if key not in stored or key not in self.weights:
+                raise ValueError(f"only one of the model and the stored EMA has {key}")
+            if stored[key].shape != self.weights[key].shape:
+                raise ValueError(f"the stored EMA has another shape for {key}")
+        for key, average in self.weights.items():
+            average.copy_(stored[key])
+        self.decay, self.updates = state["decay"], state["updates"]
+        if self.raw_weights:
+            self._put_into_model(self.weights)

@@ -1,0 +1,170 @@
+"""Paths, file objects and fsspec URLs, in the forms that the engine takes."""
+
+import collections
+import contextlib
+import errno
+import io
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from . import _core
+
+PathLike = str | os.PathLike[str]
+Location = PathLike | IO[bytes] | io.IOBase
+StorageOptions = Mapping[str, Any] | None
+
+_URL = re.compile(r"([a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+
+
+def local_path(location: Location) -> Path | None:
+    """None for a file object, or for the URL of something that lies elsewhere."""
+    if hasattr(location, "seek") or not isinstance(location, str | bytes | os.PathLike):
+        return None
+    text = os.fsdecode(location).removeprefix("file://")
+    return None if _URL.match(text) else Path(text)
+
+
+def require_local(location: PathLike, what: str) -> Path:
+    path = local_path(location)
+    if path is None:
+        raise ValueError(f"{what} must be on a mounted file system, not at {location}")
+    return path
+
+
+def resolve(path: Path) -> Path:
+    """Understands DIR@latest, DIR@best and DIR@STEP."""
+    try:
+        return _core.resolve(path)
+    except KeyError as error:
+        raise FileNotFoundError(errno.ENOENT, *error.args) from None
+
+
+def make_directories(directory: Path) -> None:
+    """Durably, or a checkpoint could vanish with its directory."""
+    if directory.is_dir():
+        return
+    make_directories(directory.parent)
+    directory.mkdir(exist_ok=True)
+    parent = os.open(directory.parent, os.O_RDONLY)
+    try:
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+
+
+class _File:
+    def __init__(self, file: Any, name: str | None = None) -> None:
+        if isinstance(file, io.TextIOBase):
+            raise TypeError("the file must be opened in binary mode")
+        if not hasattr(file, "read") and not hasattr(file, "write"):
+            raise TypeError(f"expected a path, a URL or a binary file, not {type(file).__name__}")
+        self._file = file
+        named = name or getattr(file, "name", None)
+        self.name = ascii(named)[1:-1] if isinstance(named, str) else "<file object>"
+
+
+class Pipe(_File):
+    def read(self, size: int) -> bytes:
+        return bytes(self._file.read(size))
+
+
+class Ranges(_File):
+    """Reads ahead to save requests, but never fetches much more than has been asked for."""
+
+    _SPARE_SHARE = 4
+    _LEAST_SPARE = 16 << 10
+    _LARGEST_WINDOW = 16 << 20
+    _WINDOWS = 4
+
+    def __init__(self, file: Any, name: str | None = None) -> None:
+        super().__init__(file, name)
+        self._start = file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size: int = file.tell() - self._start
+        self._lock = threading.Lock()
+        self._windows: collections.deque[tuple[int, bytes]] = collections.deque([], self._WINDOWS)
+        self._given = self._fetched = 0
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Perhaps fewer bytes. Several threads may call it."""
+        with self._lock:
+            start, data = self._window_at(offset, size)
+            piece = data[offset - start : offset - start + size]
+            self._given += len(piece)
+            return piece
+
+    def _window_at(self, offset: int, size: int) -> tuple[int, bytes]:
+        for start, data in self._windows:
+            if start <= offset < start + len(data):
+                return start, data
+        allowed = self._given + self._given // self._SPARE_SHARE - self._fetched
+        wanted = min(size + max(allowed + self._LEAST_SPARE, 0), self._LARGEST_WINDOW)
+        end = min([offset + wanted, self.size] + [at for at, _ in self._windows if at > offset])
+        self._file.seek(self._start + offset)
+        data = bytes(self._file.read(end - offset))
+        self._fetched += len(data)
+        self._windows.append((offset, data))
+        return offset, data
+
+
+class Sink(_File):
+    def write(self, data: bytes) -> None:
+        # A raw file may take only a part, and many a home-made one returns nothing.
+        while (taken := self._file.write(data)) is not None and taken < len(data):
+            data = data[taken:]
+        if taken is None and isinstance(self._file, io.RawIOBase):
+            raise BlockingIOError(errno.EAGAIN, "the file must be in blocking mode")
+
+    def flush(self) -> None:
+        if hasattr(self._file, "flush"):
+            self._file.flush()
+
+
+def open_checkpoint(source: Location, options: StorageOptions, *, whole: bool) -> _core.Checkpoint:
+    if (path := local_path(source)) is not None:
+        return _core.Checkpoint.open(resolve(path), whole)
+    if isinstance(source, str):
+        import fsspec
+
+        system, key = fsspec.url_to_fs(source, **options or {})
+        file, name = system.open(key, "rb", cache_type="none"), source
+    else:
+        file, name = source, None
+    seekable = hasattr(file, "seekable") and file.seekable()
+    return _core.Checkpoint.open((Ranges if seekable else Pipe)(file, name), whole)
+
+
+@contextlib.contextmanager
+def destination(target: Location, options: StorageOptions, replace: bool) -> Iterator[Path | Sink]:
+    """An upload is published only if the block ends without an error."""
+    if (path := local_path(target)) is not None:
+        yield path
+    elif isinstance(target, str):
+        with _upload(target, options, replace) as file:
+            yield Sink(file, target)
+    else:
+        yield Sink(target)
+
+
+@contextlib.contextmanager
+def _upload(url: str, options: StorageOptions, replace: bool) -> Iterator[Any]:
+    import fsspec
+
+    # A transaction covers the whole file-system object, so this one is not shared.
+    system, key = fsspec.url_to_fs(url, **{**(options or {}), "skip_instance_cache": True})
+    if not replace and system.exists(key):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), url)
+    with system.transaction:
+        file = system.open(key, "wb")
+        try:
+            yield file
+        except BaseException:
+            # Closing it, as its finalizer would, completes the upload on some file systems.
+            if isinstance(file, fsspec.spec.AbstractBufferedFile):
+                file.closed = True
+            raise
+        file.close()

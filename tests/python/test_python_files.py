@@ -1,0 +1,209 @@
+"""save, load, open and Writer, on paths and on file objects."""
+
+import io
+import os
+import signal
+import threading
+import time
+
+import fsspec
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.trees import assert_same_tree
+
+import libckpt
+
+
+@pytest.fixture
+def state():
+    model = {"a.weight": torch.randn(300, 500), "b.weight": torch.randn(8).bfloat16()}
+    return {"model": model, "moments": [torch.randn(1 << 20) for _ in range(4)], "step": 3}
+
+
+class Counting(io.BytesIO):
+    count = 0
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.count += len(data)
+        return data
+
+
+@pytest.mark.parametrize("extension", ["ckz", "pt", "safetensors"])
+def test_the_extension_picks_the_format(extension, state, tmp_path):
+    path = tmp_path / f"a.{extension}"
+    libckpt.save(state, path, metadata={"step": 3})
+    assert_same_tree(libckpt.load(path), state)
+    with libckpt.open(path) as opened:
+        assert (opened.format, opened.metadata["step"]) == (extension, 3)
+
+
+def test_numpy_files_give_arrays(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.arange(3), names=np.array(["a"]))
+    assert_same_tree(
+        libckpt.load(tmp_path / "a.npz"), {"x": np.arange(3), "names": np.array(["a"])}
+    )
+    assert isinstance(libckpt.load(tmp_path / "a.npz", framework="torch")["x"], torch.Tensor)
+
+
+def test_select_reads_little_more_than_it_needs(state):
+    file = Counting()
+    libckpt.save(state, file)
+    file.seek(0)
+    assert_same_tree(libckpt.load(file, select="model"), state["model"])
+    assert file.count < 1.3 * state["model"]["a.weight"].nbytes
+    file.seek(0)
+    assert libckpt.load(file, exclude=["moments", "*.weight"]) == {"model": {}, "step": 3}
+
+
+def test_device(state, tmp_path):
+    libckpt.save(state, tmp_path / "a.ckz")
+    assert libckpt.load(tmp_path / "a.ckz", device="meta")["moments"][0].is_meta
+
+
+def test_errors_have_pythons_types(state, tmp_path):
+    path = tmp_path / "a.ckz"
+    with pytest.raises(FileNotFoundError, match=r"a\.ckz"):
+        libckpt.load(path)
+    with pytest.raises(FileNotFoundError):
+        libckpt.load(f"{tmp_path}@latest")
+    libckpt.save(state, path)
+    with pytest.raises(FileExistsError):
+        libckpt.save(state, path, replace=False)
+    with pytest.raises(KeyError, match="modle"):
+        libckpt.load(path, select="modle")
+    with pytest.raises(ValueError, match="one of ckz pt"):
+        libckpt.save(state, path, format="h5")
+    with pytest.raises(TypeError, match="expected a path"):
+        libckpt.save(path.name, state)
+    damaged = bytearray(path.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    with pytest.raises(libckpt.CorruptError, match="moments/"):
+        libckpt.load(io.BytesIO(damaged))
+
+
+def test_a_pipe(state):
+    reading, writing = os.pipe()
+
+    def produce():
+        with open(writing, "wb", buffering=0) as pipe:
+            libckpt.save(state, pipe)
+
+    thread = threading.Thread(target=produce)
+    thread.start()
+    with open(reading, "rb") as pipe:
+        assert_same_tree(libckpt.load(pipe), state)
+        pipe.read()
+    thread.join()
+
+
+def test_ctrl_c_stops_a_save():
+    class Slow(io.BytesIO):
+        def write(self, data):
+            time.sleep(0.02)
+            return super().write(data)
+
+    file = Slow()
+    state = torch.randn(16 << 20)
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        libckpt.save(state, file)
+    assert file.tell() < state.nbytes / 2
+
+
+def test_ctrl_c_reaches_the_engine_while_no_python_runs(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    received = []
+
+    def drain():
+        with open(tmp_path / "pipe", "rb") as pipe:
+            received.append(len(pipe.read(1)))
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.1)
+            received.append(len(pipe.read()))
+
+    state = torch.randn(16 << 20)
+    thread = threading.Thread(target=drain)
+    thread.start()
+    with pytest.raises(KeyboardInterrupt):
+        libckpt.save(state, tmp_path / "pipe", threads=1)
+    thread.join()
+    assert sum(received) < state.nbytes / 2
+
+
+def test_a_base(state, tmp_path):
+    libckpt.save(state, tmp_path / "old.ckz")
+    state["model"]["b.weight"] += 1
+    libckpt.save(state, tmp_path / "new.ckz", base=tmp_path / "old.ckz")
+    assert (tmp_path / "new.ckz").stat().st_size < (tmp_path / "old.ckz").stat().st_size / 100
+    assert libckpt.open(tmp_path / "new.ckz").base == "old.ckz"
+    assert_same_tree(libckpt.load(tmp_path / "new.ckz"), state)
+    (tmp_path / "old.ckz").unlink()
+    with pytest.raises(libckpt.CorruptError, match=r"old\.ckz"):
+        libckpt.load(tmp_path / "new.ckz")
+
+
+def test_open_is_lazy(state):
+    file = Counting()
+    libckpt.save(state, file)
+    file.seek(0)
+    with libckpt.open(file) as opened:
+        assert (list(opened), opened["step"]) == (list(state), 3)
+        assert opened.tensors["model/b.weight"].dtype == "bfloat16"
+        assert opened["model"]["a.weight"].shape == opened["model/a.weight"].shape == (300, 500)
+        assert torch.equal(opened["moments"][2][1000:1010], state["moments"][2][1000:1010])
+        assert file.count < state["moments"][2].nbytes / 4
+        copy = io.BytesIO()
+        libckpt.save(opened.tree, copy)
+    assert_same_tree(libckpt.load(io.BytesIO(copy.getvalue())), state)
+    with pytest.raises(ValueError, match="closed"):
+        opened.load()
+
+
+bounds = st.none() | st.integers(-8, 8)
+steps = st.integers(-4, 3) | st.builds(slice, bounds, bounds, st.none() | st.integers(1, 9))
+
+
+@given(st.lists(steps, max_size=3), st.booleans())
+def test_slices_agree_with_pytorch(index, from_the_end):
+    tensor, file = torch.arange(120).reshape(4, 5, 6), io.BytesIO()
+    libckpt.save(tensor, file)
+    index = (..., *index) if from_the_end else tuple(index)
+    assert_same_tree(libckpt.open(io.BytesIO(file.getvalue())).tree[index], tensor[index])
+
+
+def test_a_writer_publishes_only_on_commit(state, tmp_path):
+    path, big = tmp_path / "a.ckz", torch.randn(400, 300)
+    with libckpt.Writer(path, metadata={"step": 3}) as writer:
+        writer.add("model", state["model"])
+        writer.add(("state", 0), [1])
+        writer.begin_tensor("state/big", big.dtype, big.shape)
+        with pytest.raises(TypeError, match="float64"):
+            writer.append(big.double())
+        writer.append(big[:100].t().contiguous().t())
+        writer.append(big[100:300].numpy())
+        writer.append(big[300:].numpy().tobytes())
+        assert not path.exists()
+    expected = {"model": state["model"], "state": {0: [1], "big": big}}
+    assert_same_tree(libckpt.load(path), expected)
+
+    with pytest.raises(ValueError, match="lacks 8 bytes"), libckpt.Writer(path) as writer:
+        writer.begin_tensor("short", np.float32, [2])
+    with pytest.raises(ZeroDivisionError), libckpt.Writer(path) as writer:
+        writer.add("a", 1 / 0)
+    assert list(tmp_path.iterdir()) == [path]
+    assert_same_tree(libckpt.load(path), expected)
+
+
+def test_a_url_is_published_only_when_whole(state, tmp_path):
+    url = f"memory://{tmp_path.name}/a.ckz"
+    writer = libckpt.Writer(url)
+    writer.add("a", state)
+    writer.abandon()
+    assert not fsspec.filesystem("memory").exists(url)
+    libckpt.save(state, url)
+    assert_same_tree(libckpt.load(url), state)
+    fsspec.filesystem("memory").rm(url)
