@@ -23,14 +23,18 @@ constexpr std::uint64_t kItemCost = 512;
 constexpr unsigned kMostDefaultThreads = 32;
 constexpr std::size_t kSlotsPerThread = 2;
 
+std::size_t crew_size(const Batches& batches, const Work& work) {
+  // Starting and joining a thread takes as long as a batch or two.
+  constexpr std::size_t kLeastBatchesEach = 2;
+  const std::size_t useful = batches.count() / kLeastBatchesEach;
+  return useful > 1 ? std::min<std::size_t>(thread_count(work), useful) : 1;
+}
+
 // The threads of one job, and the first error among them.
 class Crew {
  public:
   Crew(const Batches& batches, const Work& work)
-      : batches_(batches),
-        work_(work),
-        size_(batches.count() > 1 ? std::min<std::size_t>(thread_count(work), batches.count())
-                                  : 1) {}
+      : batches_(batches), work_(work), size_(crew_size(batches, work)) {}
 
   std::size_t size() const { return size_; }
   bool failed() const { return failed_; }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <mutex>
-#include <random>
 #include <set>
 
 #include "core/fail.h"
@@ -48,13 +47,18 @@ void abandon_unfinished_files() {
 
 namespace io {
 
+std::string random_name() {
+  std::uint64_t bits = 0;
+  if (::getentropy(&bits, sizeof bits) != 0) fail_with_errno("get random bytes", "");
+  return fmt::format("{:016x}", bits);
+}
+
 Path temporary_sibling(const Path& path) {
-  std::random_device random;
   std::string stem = path.filename();
   std::size_t length = std::min(stem.size(), kLongestStem);
   while (length > 0 && (stem[length] & 0xc0) == 0x80) --length;
   stem.resize(length);
-  return path.parent_path() / fmt::format(".{}.{:08x}{:08x}{}", stem, random(), random(), kSuffix);
+  return path.parent_path() / fmt::format(".{}.{}{}", stem, random_name(), kSuffix);
 }
 
 bool is_temporary_name(std::string_view name) {

@@ -9,6 +9,9 @@
 
 namespace ckpt::io {
 
+// 16 hexadecimal digits.
+std::string random_name();
+
 Path temporary_sibling(const Path& path);
 bool is_temporary_name(std::string_view name);
 
