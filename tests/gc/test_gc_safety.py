@@ -100,9 +100,7 @@ def test_reversed_times_never_cost_the_highest_steps(ckpt, tmp_path):
 
 def test_unknown_files_are_left_alone(ckpt, tmp_path):
     text = "this is not a checkpoint at all"
-    unknown = {
-        name: text for name in ["step-1.pt", "log-1.txt", "log-2.txt", "step-9.pt", ".x-1.pt"]
-    }
+    unknown = dict.fromkeys(["step-1.pt", "log-1.txt", "log-2.txt", "step-9.pt", ".x-1.pt"], text)
     unknown |= {"eval-1.json": '{"accuracy": 0.5}', "eval-2.json": '{"accuracy": 0.6}'}
     unknown |= {"tokens_1.bin": text, "tokens_2.bin": text, "step-0.pt.tmp": text}
     write(tmp_path, unknown)
@@ -137,6 +135,24 @@ def test_links_within_a_directory_are_removed_but_not_followed(ckpt, tmp_path):
     ckpt("gc", run, "--keep", 1, "--pattern", "snap_*")
     assert names(run) == {"snap_2", "snap_3"}
     assert names(tmp_path / "outside") == {"model.pt"}
+
+
+@pytest.mark.parametrize(
+    "newest",
+    [{"notes.txt": ""}, {"notes.txt": "begun"}, {"state.dat": "unknown" * 9999}],
+    ids=["empty", "small", "unverifiable"],
+)
+def test_a_doubtful_directory_does_not_evict_the_last_verified(ckpt, tmp_path, newest):
+    save(tmp_path, "snap_1/model.pt", "snap_2/model.pt")
+    write(tmp_path / "snap_3", newest)
+    ckpt("gc", tmp_path, "--keep", 1, "--pattern", "snap_*")
+    assert names(tmp_path) == {"snap_2", "snap_3"}
+
+
+def test_an_unverifiable_file_that_is_still_growing_fills_no_slot(ckpt, tmp_path):
+    write(tmp_path, {"net-1.h5": "x" * 100, "net-2.h5": "x" * 100, "net-3.h5": "x" * 80})
+    ckpt("gc", tmp_path, "--keep", 1, "--pattern", "net-*.h5")
+    assert names(tmp_path) == {"net-2.h5", "net-3.h5"}
 
 
 def test_only_abandoned_temporaries_are_cleared(ckpt, tmp_path):

@@ -37,6 +37,7 @@ class SeriesPlanner {
     const RunEntry* resumable = find_healthiest(true);
     keep_newest();
     keep_newest_by_time();
+    keep_newest_verified();
     keep_best();
     if (healthiest && healthiest != newest_) keep(*healthiest, "newer ones hold NaN or infinity");
     if (resumable && reasons_of(*resumable).empty()) keep(*resumable, "can resume training");
@@ -104,6 +105,14 @@ class SeriesPlanner {
       keep(*entry, kept == 0 ? "latest" : fmt::format("among the newest {}", policy_.keep));
       if (kept++ == 0) newest_ = entry;
     }
+  }
+
+  void keep_newest_verified() {
+    if (!newest_ || newest_->condition != Condition::unverifiable) return;
+    const auto found = std::ranges::find_if(newest_first_, [&](const RunEntry* entry) {
+      return holds_up(*entry) && entry->condition != Condition::unverifiable;
+    });
+    if (found != newest_first_.end()) keep(**found, "newer ones cannot be verified");
   }
 
   // A run that was rewound writes low steps after high ones. Its last stretch gets slots too.

@@ -28,8 +28,6 @@ void judge(const Member& member, bool alone, RunEntry& entry) {
   const std::string subject = alone ? "" : item->name + ": ";
   if (!claim.unfinished.empty()) {
     worsen(entry, Condition::unfinished, subject + claim.unfinished);
-  } else if (claim.opaque && item->is_file() && item->status.size == 0) {
-    worsen(entry, Condition::unfinished, subject + "it is empty");
   } else if (claim.opaque) {
     worsen(entry, Condition::unverifiable, "");
   } else if (item->contents) {
@@ -128,7 +126,8 @@ class Grouper {
                    .metrics = claim.metrics,
                    .non_finite = 0,
                    .named = claim.series.empty()};
-    if (!entry.step && !claim.order.empty()) entry.step = claim.order.back();
+    if (!entry.step && !claim.order.empty() && claim.order.back() != kNoStep)
+      entry.step = claim.order.back();
     if (!entry.step && item->contents) entry.step = item->contents->step;
     entry.declared_best = entry.named && has_word(item->name, "best");
     bool matches = pattern_.empty();
@@ -138,6 +137,7 @@ class Grouper {
       add_files(*member.item, entry);
       matches = matches || match_name(pattern_, member.item->name);
     }
+    if (entry.size() == 0) mark_unfinished(entry, "it is empty");
     if (!matches) entry.holds.emplace_back("does not match --pattern");
     return entry;
   }

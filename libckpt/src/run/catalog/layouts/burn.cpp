@@ -75,7 +75,6 @@ const Item* part_of(const Folder& folder, const RunEntry& entry, std::string_vie
 
 // Of a file that we cannot read, only the size can show that it was cut short.
 void mark_short_parts(const Folder& folder, Series& series) {
-  constexpr double kLeastShare = 0.95;  // Compression and variable-length integers vary a little.
   if (!extension_of(series.name).starts_with(".bin")) return;
   for (const std::string_view part : {"model", "optim"}) {
     const auto size = [&](const RunEntry& entry) {

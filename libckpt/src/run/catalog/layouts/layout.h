@@ -14,6 +14,11 @@
 
 namespace ckpt::catalog {
 
+// In Claim::order, it comes after every step.
+inline constexpr std::int64_t kNoStep = INT64_MAX;
+// Of two whole checkpoints, one may be a little smaller through compression or short integers.
+inline constexpr double kLeastShare = 0.95;
+
 // What a layout makes of one item.
 struct Claim {
   // The name of its series; empty for a named file, which belongs to none.

@@ -86,9 +86,9 @@ std::optional<Claim> claim(const Knowledge& known, const Item& item) {
   if (!item.contents) claim.unfinished = "it was never committed";
   if (is_special(item.name) || (name.counters.empty() && name.scores.empty())) return claim;
   claim.series = name.pattern;
-  if (!claim.step && !claim.order.empty()) claim.step = claim.order.back();
-  // Without a step, as when damaged, it counts as the latest of its name.
-  if (!claim.is_part) claim.order.push_back(claim.step.value_or(INT64_MAX));
+  // Its step tells "-v1" from the first of that name. A damaged one has none, and comes last.
+  if (!claim.is_part) claim.order.push_back(claim.step.value_or(kNoStep));
+  if (!claim.step && !name.counters.empty()) claim.step = name.counters.back();
   return claim;
 }
 

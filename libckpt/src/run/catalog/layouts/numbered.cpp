@@ -38,6 +38,19 @@ void doubt_scores(Series& series) {
                              scores.begin()->first);
 }
 
+// Nothing says when a save of an unknown layout has ended, except its likeness to the one before.
+void doubt_last(Series& series) {
+  if (series.entries.size() < 2) return;
+  RunEntry& last = series.entries.back();
+  const RunEntry& before = series.entries[series.entries.size() - 2];
+  const bool opens =
+      last.condition == Condition::complete && last.files.size() == last.parts.size();
+  if (!opens &&
+      static_cast<double>(last.size()) < kLeastShare * static_cast<double>(before.size())) {
+    mark_unfinished(last, "it is smaller than the one before it");
+  }
+}
+
 std::optional<Claim> claim_if(const Item& item, std::string_view pattern, std::string series) {
   const std::optional<Counters> counters = match_name(pattern, item.name);
   if (!counters || !item.is_file()) return std::nullopt;
@@ -134,7 +147,7 @@ Layout by_pattern(const Folder& folder, const std::string& pattern) {
                  .is_part = true,
                  .opaque = foreign && !any_opens};
   };
-  return {"--pattern", claim_of};
+  return {"--pattern", claim_of, doubt_last};
 }
 
 Layout numbered(const Folder& folder) {
