@@ -129,7 +129,10 @@ void discard(std::span<const io::Path> parts) {
     // A full disk is when removal matters most. What a kill then leaves is merely unfinished.
     if (error.system_code() != ENOSPC && error.system_code() != EDQUOT) throw;
   }
-  for (const io::Path& part : parts) discard_one(part);
+  // Until a folder is flushed, a power cut may keep any of its changes and lose the others.
+  discard_one(parts[0]);
+  io::sync_directory(io::directory_of(journal));
+  for (const io::Path& part : parts.subspan(1)) discard_one(part);
   io::sync_directory(io::directory_of(journal));
   io::remove_file(journal);
 }
