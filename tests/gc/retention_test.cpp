@@ -274,6 +274,23 @@ TEST(Removal, AKillAnywhereLeavesNothingThatLooksCompleteAndTheNextFinishes) {
   }
 }
 
+TEST_F(Retention, AnInterruptedRemovalSparesWhatWasSavedAgain) {
+  const auto save_as = [&](const char* name, float weight) {
+    save({.root = Map{{"w", float_tensor({weight})}}}, directory_ / name);
+  };
+  for (const char* name : {"1-rank0.pt", "1-rank1.pt", "2-rank0.pt", "2-rank1.pt"})
+    save_as(name, 1);
+  {
+    DyingDisk disk(2);  // Enough for the journal and the first part.
+    const io::ScopedSystem scope(disk);
+    collect(directory_.path(), {});
+  }
+  ASSERT_FALSE(fs::exists(directory_ / "1-rank0.pt"));
+  save_as("1-rank1.pt", 2);
+  collect(directory_.path(), {});
+  EXPECT_THAT(directory_.names(), ElementsAre("1-rank1.pt", "2-rank0.pt", "2-rank1.pt"));
+}
+
 TEST_F(Retention, AFullDiskDoesNotStopIt) {
   class FullDisk : public io::System {
     int open(const char* path, int flags, mode_t mode) override {

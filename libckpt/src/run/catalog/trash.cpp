@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "container/node_table.h"
+#include "core/bytes.h"
 #include "core/limits.h"
 #include "io/directory.h"
 #include "io/input.h"
@@ -43,19 +44,27 @@ void discard_one(const io::Path& path) {
   io::remove_tree(trash);
 }
 
-// Tells a part from one that a trainer has since written under the same name.
+// Tells a part from one that a trainer has since written under the same name. Unlike a time, it
+// survives copying.
 Node stamp_of(const io::Path& path) {
+  constexpr std::uint64_t kTailSize = 256;
   const std::optional<io::Status> status = io::link_status_of(path);
-  return status ? Node(status->modified.time_since_epoch().count()) : Node();
+  if (!status) return {};
+  if (status->type != io::Status::Type::file) return "not a file";
+  std::string tail(std::min(kTailSize, status->size), '\0');
+  io::File::open(path).read_at(status->size - tail.size(), mutable_bytes_of(tail));
+  return Node::bytes(std::to_string(status->size) + ':' + tail);
 }
 
 std::vector<std::string> parts_still_to_go(const io::Path& journal) {
   const Node stamps = container::decode_tree(io::read_file(journal, limits::kStructureBytes));
   std::vector<std::string> parts;
   for (const auto& [name, stamp] : stamps.map()) {
-    if (!io::is_plain_name(name.as_text()) || stamp.is(Kind::null)) continue;
-    if (stamp_of(journal.parent_path() / name.as_text()) != stamp) continue;
-    if (name == stamps.map().begin()->key) return {};  // The removal never began.
+    if (!io::is_plain_name(name.as_text())) continue;
+    const Node found = stamp_of(journal.parent_path() / name.as_text());
+    if (found.is(Kind::null)) continue;
+    // The removal never began, or the checkpoint has been saved again.
+    if (name == stamps.map().begin()->key || found != stamp) return {};
     parts.push_back(name.as_text());
   }
   return parts;
