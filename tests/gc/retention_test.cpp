@@ -291,6 +291,20 @@ TEST_F(Retention, AnInterruptedRemovalSparesWhatWasSavedAgain) {
   EXPECT_THAT(directory_.names(), ElementsAre("1-rank1.pt", "2-rank0.pt", "2-rank1.pt"));
 }
 
+TEST_F(Retention, NothingGoesUnlessAnotherProgramsSaveIsOnDisk) {
+  class UnflushableDisk : public io::System {
+    int fsync(int) override {
+      errno = EIO;
+      return -1;
+    }
+  } disk;
+  for (const char* name : {"1.pt", "2.pt"})
+    save({.root = Map{{"w", float_tensor({1})}}}, directory_ / name);
+  const io::ScopedSystem scope(disk);
+  EXPECT_TRUE(fails_with(ErrorKind::io, "2.pt", [&] { collect(directory_.path(), {}); }));
+  EXPECT_THAT(directory_.names(), ElementsAre("1.pt", "2.pt"));
+}
+
 TEST_F(Retention, AFullDiskDoesNotStopIt) {
   class FullDisk : public io::System {
     int open(const char* path, int flags, mode_t mode) override {
