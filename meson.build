@@ -3,7 +3,11 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'buildtype=custom', 'optimization=2', 'debug=false', 'warning_level=2'],
+  default_options: [
+    'cpp_std=c++20', 'buildtype=custom', 'optimization=2', 'debug=false', 'warning_level=2',
+    # The pkg-config and CMake of conda are lost in Debian's lib/x86_64-linux-gnu.
+    'libdir=lib', 'pkgconfig.relocatable=true',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -23,6 +27,7 @@ standalone_link_args = get_option('wheel') ? ['-static-libstdc++'] : []
 runtime_targets = []
 subdir('libckpt')
 subdir('tools/ckpt')
+subdir('packaging')
 alias_target('runtime', ckpt_program, runtime_targets)
 
 if get_option('wheel')

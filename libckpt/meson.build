@@ -17,6 +17,8 @@ core_deps = [
 public_includes = include_directories('include')
 private_includes = include_directories('include', 'src')
 
+exports = meson.project_source_root() / 'packaging/exports.map'
+
 core_sources = []
 core_parts = []
 foreach layer : ['core', 'io', 'codec', 'container', 'formats', 'ops', 'run']
@@ -31,6 +33,8 @@ libckpt = both_libraries(
   link_whole: core_parts,
   cpp_args: '-DCKPT_VERSION="@0@"'.format(meson.project_version()),
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
   version: meson.project_version(),
   install: true,
 )

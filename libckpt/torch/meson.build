@@ -38,6 +38,8 @@ libckpt_torch = library(
   include_directories: adapter_includes,
   dependencies: [ckpt_dep, libtorch_dep],
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
   version: meson.project_version(),
   install: true,
   install_rpath: '$ORIGIN:' + libtorch_dir / 'lib',

@@ -1,0 +1,50 @@
+"""./dev test install: the ways to get libckpt that each compile all of it, from the last commit."""
+
+import shutil
+import sys
+
+import pytest
+from install.consumers import ROOT, build_with_pkg_config, check_consumer, copy_consumer, run
+
+
+@pytest.fixture
+def clone(tmp_path):
+    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+def build(source):
+    search = f"-Dpkg_config_path={sys.prefix}/lib/pkgconfig,{sys.prefix}/share/pkgconfig"
+    run("meson", "setup", "build", "-Doptimization=0", "-Ddebug=false", search, cwd=source)
+    run("meson", "compile", "-C", source / "build")
+    return source / "build"
+
+
+def test_the_dist_archive_builds_and_installs(clone, tmp_path):
+    run("meson", "setup", "build", cwd=clone)
+    run("meson", "dist", "-C", "build", "--no-tests", cwd=clone)
+    (archive,) = clone.glob("build/meson-dist/*.tar.xz")
+    run("tar", "-xf", archive, cwd=tmp_path)
+    shutil.rmtree(clone)
+
+    (source,) = tmp_path.glob("libckpt-*")
+    run("meson", "install", "-C", build(source), "--destdir", tmp_path / "stage")
+    shutil.rmtree(source)
+
+    prefix = tmp_path / "stage/usr/local"
+    program = build_with_pkg_config("core", "ckpt", prefix, tmp_path)
+    check_consumer(program)
+    run(prefix / "bin/ckpt", "verify", program.parent / "saved.ckz")
+
+
+def test_both_libraries_serve_as_a_subproject(clone, tmp_path):
+    source = copy_consumer(tmp_path)
+    (source / "subprojects").mkdir()
+    (source / "subprojects/libckpt.wrap").write_text(
+        f"[wrap-git]\nurl = {clone.as_uri()}\nrevision = HEAD\n\n"
+        "[provide]\ndependency_names = ckpt, ckpt_torch\n"
+    )
+    built = build(source)
+    for name in ("core", "adapter"):
+        check_consumer(built / name)
+        assert str(built / "subprojects/libckpt") in run("ldd", built / name)
