@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from pytest import approx
 
 FLOATS = [
     torch.float64,
@@ -63,7 +62,7 @@ def test_statistics(ckpt, save):
         assert (row["nan"], row["inf"]) == (np.isnan(values).sum(), np.isinf(values).sum())
         assert (row["min"], row["max"]) == (finite.min(), finite.max())
         assert row["zeros"] == (finite == 0).sum()
-        assert (row["mean"], row["std"]) == approx((finite.mean(), finite.std()), rel=1e-7)
+        assert (row["mean"], row["std"]) == pytest.approx((finite.mean(), finite.std()), rel=1e-7)
         start, width, counts = row["histogram"].values()
         bins = np.floor(finite / width) - start / width
         assert counts == np.bincount(bins.astype(int)).tolist(), row["path"]
@@ -94,8 +93,8 @@ def test_distances(ckpt, save):
             assert row["max_ulps"] == float(np.abs(ordinals(left) - ordinals(right)).max())
         if a.any() and b.any():
             norm = np.linalg.norm
-            assert row["relative_l2"] == approx(norm(a - b) / norm(a), rel=1e-10)
-            assert row["cosine"] == approx(a @ b / norm(a) / norm(b), rel=1e-10)
+            assert row["relative_l2"] == pytest.approx(norm(a - b) / norm(a), rel=1e-10)
+            assert row["cosine"] == pytest.approx(a @ b / norm(a) / norm(b), rel=1e-10)
 
 
 def test_rounding_moves_at_most_half_an_ulp_of_the_coarser_dtype(ckpt, save):

@@ -37,8 +37,8 @@ def look_at(page):
     if not chromium:
         pytest.skip("chromium is not installed")
     page.write_text(page.read_text() + PROBE)
-    flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
-        --disable-background-networking --disable-component-update --dump-dom""".split()
+    flags = ["--headless", "--dump-dom", "--disable-gpu", "--no-first-run", "--disable-quic"]
+    flags += ["--disable-sync", "--disable-background-networking", "--disable-component-update"]
     flags += [f"--user-data-dir={page.parent / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
     result = subprocess.run(
         [chromium, *flags, page.as_uri()], capture_output=True, text=True, timeout=120, check=True

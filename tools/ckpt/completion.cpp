@@ -85,8 +85,10 @@ void print_for_zsh(std::span<const Usage> commands) {
   case $words[1] in)");
   for (const Usage& command : commands) {
     std::vector<std::string> specifications;
-    for (const Parameter& parameter : command.parameters)
+    specifications.reserve(command.parameters.size());
+    for (const Parameter& parameter : command.parameters) {
       specifications.push_back(zsh_specification(parameter));
+    }
     print_line(fmt::format("    {}) _arguments \\\n      {} ;;", command.name,
                            fmt::join(specifications, " \\\n      ")));
   }

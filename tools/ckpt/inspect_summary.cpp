@@ -65,6 +65,7 @@ std::string describe_dtypes(const Inventory& inventory) {
   std::vector<std::pair<DType, std::uint64_t>> ranked(bytes.begin(), bytes.end());
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.second; });
   std::vector<std::string> parts;
+  parts.reserve(ranked.size());
   for (const auto& [dtype, size] : ranked) {
     parts.push_back(ranked.size() == 1 ? std::string(name(dtype))
                                        : fmt::format("{} {}", name(dtype), human_bytes(size)));
