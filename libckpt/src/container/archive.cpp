@@ -195,7 +195,7 @@ OpenArchive open_archive(const SourcePtr& file, const std::string& name,
 
   if (features.references) archive.allow_references();
   if (index.prologue.base) archive.link_base(*index.prologue.base, path);
-  opened.checkpoint = {.root = tree.root(),
+  opened.checkpoint = {.root = tree.finish(),
                        .metadata = index.prologue.decode_metadata(),
                        .format = Format::ckz,
                        .checksummed = true,

@@ -8,6 +8,7 @@
 #include "container/message_pack.h"
 #include "container/node_table.h"
 #include "core/fail.h"
+#include "core/graph.h"
 
 namespace ckpt::container {
 namespace {
@@ -150,8 +151,15 @@ Fragment TreeBuilder::add(std::string_view table, const MakeSource& make_source)
   return expecting_structure("its tree", [&] {
     Fragment fragment{pair[0].items(), pair[1]};
     fragment.place_in(root_);
+    // Early, for those who walk each fragment, but seldom enough to stay linear.
+    if (std::has_single_bit(++fragment_count_)) finish();
     return fragment;
   });
+}
+
+const Node& TreeBuilder::finish() const {
+  if (fragment_count_ > 1) require_within_limits(root_);
+  return root_;
 }
 
 }  // namespace ckpt::container

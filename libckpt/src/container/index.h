@@ -78,9 +78,12 @@ class TreeBuilder {
 
   const Node& root() const { return root_; }
   Fragment add(std::string_view table, const MakeSource& make_source);
+  // The tree, once all fragments are in. Throws `limit` if together they are past one.
+  const Node& finish() const;
 
  private:
   Node root_ = Map();
+  std::size_t fragment_count_ = 0;
   std::vector<SourcePtr> sources_;
 };
 

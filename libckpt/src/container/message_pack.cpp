@@ -14,6 +14,50 @@ std::size_t checked_length(std::size_t size) {
   return size;
 }
 
+void require_value_count(std::uint64_t count) {
+  if (count > limits::kNodes) {
+    fail(ErrorKind::limit, "its structure has more than {} values", limits::kNodes);
+  }
+}
+
+[[noreturn]] void fail_malformed() {
+  fail(ErrorKind::corrupt, "malformed structure: not one MessagePack value");
+}
+
+// msgpack-c allocates for the length that an array or map states, so those are checked first.
+void survey(std::string_view bytes) {
+  const auto take = [&](std::uint64_t count) {
+    if (count > bytes.size()) fail_malformed();
+    bytes.remove_prefix(count);
+    return std::string_view(bytes.data() - count, count);
+  };
+  const auto number = [&](std::size_t width) {
+    std::uint64_t value = 0;
+    for (const unsigned char byte : take(width)) value = value << 8 | byte;
+    return value;
+  };
+  std::uint64_t announced = 0;
+  for (std::uint64_t seen = 0; seen <= announced; ++seen) {
+    const std::uint64_t tag = number(1);
+    if (tag < 0x80 || tag >= 0xe0) continue;
+    // clang-format off
+    if (tag < 0x90) announced += 2 * (tag & 0x0f);
+    else if (tag < 0xa0) announced += tag & 0x0f;
+    else if (tag < 0xc0) take(tag & 0x1f);
+    else if (tag < 0xc4) continue;                                  // nil, false, true
+    else if (tag < 0xc7) take(number(1 << (tag - 0xc4)));           // bin
+    else if (tag < 0xca) take(1 + number(1 << (tag - 0xc7)));       // ext
+    else if (tag < 0xd4) take(1 << (tag & 3));                      // float, int
+    else if (tag < 0xd9) take(1 + (1 << (tag - 0xd4)));             // fixext
+    else if (tag < 0xdc) take(number(1 << (tag - 0xd9)));           // str
+    else if (tag < 0xde) announced += number(2 << (tag - 0xdc));    // array
+    else announced += 2 * number(2 << (tag - 0xde));                // map
+    // clang-format on
+    if (announced - seen > bytes.size()) fail_malformed();
+    require_value_count(announced);
+  }
+}
+
 void require_type(const Value& value, msgpack_object_type type, std::string_view expected) {
   if (value.type != type) fail(ErrorKind::corrupt, "malformed structure: expected {}", expected);
 }
@@ -68,12 +112,14 @@ Packer& Packer::extension(std::int8_t type, std::string_view value) {
 }
 
 Packer& Packer::array(std::size_t size) {
-  msgpack_pack_array(&packer_, checked_length(size));
+  require_value_count(value_count_ += size);
+  msgpack_pack_array(&packer_, size);
   return *this;
 }
 
 Packer& Packer::map(std::size_t size) {
-  msgpack_pack_map(&packer_, checked_length(size));
+  require_value_count(value_count_ += 2 * size);
+  msgpack_pack_map(&packer_, size);
   return *this;
 }
 
@@ -83,11 +129,12 @@ Packer& Packer::packed(std::string_view values) {
 }
 
 Unpacked::Unpacked(std::string_view bytes) {
+  survey(bytes);
   std::size_t end = 0;
   if (msgpack_unpack_next(&result_, bytes.data(), bytes.size(), &end) != MSGPACK_UNPACK_SUCCESS ||
       end != bytes.size()) {
     msgpack_unpacked_destroy(&result_);
-    fail(ErrorKind::corrupt, "malformed structure: not one MessagePack value");
+    fail_malformed();
   }
 }
 

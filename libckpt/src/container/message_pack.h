@@ -35,6 +35,7 @@ class Packer {
 
  private:
   std::string bytes_;
+  std::uint64_t value_count_ = 0;
   msgpack_packer packer_{};
 };
 

@@ -40,6 +40,7 @@ class Reader::State {
       const std::optional<Fragment> fragment =
           sequence_ ? sequence_->next_fragment(tree_) : std::nullopt;
       if (!fragment) {
+        tree_.finish();
         if (checkpoint_.audit) checkpoint_.audit();
         return std::nullopt;
       }

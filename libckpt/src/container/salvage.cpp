@@ -98,7 +98,7 @@ Salvage salvage(const SourcePtr& file, const std::string& name, const std::files
   const bool all_fit = !damage_in([&] {
     for (const std::string& table : finds.tables) tree.add(table, make_source);
   });
-  return {{.root = tree.root(),
+  return {{.root = tree.finish(),
            .metadata = finds.prologue ? finds.prologue->decode_metadata() : Map(),
            .checksummed = true},
           all_fit && (finds.index || features.tree_first)};

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace ckpt {
 namespace {
@@ -71,7 +72,7 @@ Node to_node(simdjson::dom::element element, bool has_constants) {
 }  // namespace
 
 Node parse_json(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   simdjson::dom::parser parser;
   simdjson::dom::element root;
   if (parser.parse(text.data(), text.size()).get(root) == simdjson::SUCCESS) {

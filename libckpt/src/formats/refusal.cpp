@@ -5,6 +5,7 @@
 
 #include "container/container.h"
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace ckpt::formats {
 namespace {
@@ -35,7 +36,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
 });
 
 bool is_markup(std::string_view head) {
-  if (head.starts_with("\xef\xbb\xbf")) head.remove_prefix(3);
+  head = without_byte_order_mark(head);
   const std::size_t start = head.find_first_not_of(" \t\r\n");
   return start != head.npos && head[start] == '<' && head.find('>') != head.npos &&
          head.find('\0') == head.npos;

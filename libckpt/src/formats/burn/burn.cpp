@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "formats/burn/burnpack.h"
 #include "formats/burn/cursor.h"
 #include "formats/burn/record.h"
@@ -53,7 +54,7 @@ std::optional<Checkpoint> open(const Input& input, const OpenOptions& options) {
   if (is_message_pack_record(head)) {
     return read_record(input, gzipped ? Format::mpk_gz : Format::mpk, options);
   }
-  if (is_json_record(head)) {
+  if (is_json_record(std::string(without_byte_order_mark(head)))) {
     return read_record(input, gzipped ? Format::json_gz : Format::json, options);
   }
   if (is_bincode_record(head)) {

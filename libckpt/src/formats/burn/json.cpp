@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/text.h"
 #include "formats/burn/byte_lists.h"
 #include "formats/burn/syntax.h"
 
@@ -26,7 +27,10 @@ std::optional<Node> parse_number(std::string_view word) {
 
 class JsonDecoder final : public Decoder {
  public:
-  using Decoder::Decoder;
+  explicit JsonDecoder(Cursor& input) : Decoder(input) {
+    const std::string_view start = input.peek(3);
+    input.advance(start.size() - without_byte_order_mark(start).size());
+  }
 
   Token next() override {
     if (accept('{')) return {.type = Type::map};

@@ -15,7 +15,10 @@ void Decoder::fail_malformed(std::string_view cause) const {
 }
 
 Node TreeReader::read(Token token) {
-  if (++node_count_ > limits::kNodes) {
+  // Gzipped data may really hold what it announces; a plain file is more likely to end first.
+  const bool is_container = token.is(Type::list) || token.is(Type::map);
+  const std::uint64_t announced = is_container && decoder_.input().gzipped() ? token.size : 0;
+  if (++node_count_ + announced > limits::kNodes) {
     fail(ErrorKind::limit, "the tree has more than {} nodes", limits::kNodes);
   }
   switch (token.type) {
@@ -81,10 +84,14 @@ bool TreeReader::read_bytes(Token token, const Sink& sink) {
 
 std::string TreeReader::read_all_bytes(Token token) {
   std::string bytes;
-  const auto append = [&](Bytes piece) {
-    if (bytes.size() + piece.size() > limits::kStructureBytes) {
+  const auto require_size = [](std::uint64_t size) {
+    if (size > limits::kStructureBytes) {
       fail(ErrorKind::limit, "a value is past the limit of {} bytes", limits::kStructureBytes);
     }
+  };
+  if (decoder_.input().gzipped()) require_size(token.size);
+  const auto append = [&](Bytes piece) {
+    require_size(bytes.size() + piece.size());
     bytes += text_of(piece);
   };
   if (!(token.is(Type::binary) || token.is(Type::list)) || !read_bytes(std::move(token), append)) {

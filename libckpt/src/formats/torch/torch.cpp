@@ -1,6 +1,7 @@
 #include "formats/torch/torch.h"
 
 #include "core/fail.h"
+#include "core/graph.h"
 #include "formats/torch/archive.h"
 #include "formats/torch/dialect.h"
 #include "formats/torch/legacy.h"
@@ -36,6 +37,7 @@ Node read_pickles(const SourcePtr& file) {
       fail(ErrorKind::corrupt, "is a legacy torch.save file whose magic number is damaged");
     }
   }
+  if (all.items().size() > 1) require_within_limits(all);
   if (dialect.saw_module()) expose_weights(all);
   return all.items().size() == 1 ? all[0] : all;
 }

@@ -198,11 +198,11 @@ SourcePtr Archive::open(const Entry& entry) const {
 
 std::string Archive::read(const Entry& entry) const {
   const SourcePtr source = open(entry);
-  source->check();
   if (entry.size > limits::kStructureBytes) {
     fail(ErrorKind::limit, "zip record {} is larger than {} bytes", entry.name,
          limits::kStructureBytes);
   }
+  source->check();
   return source->read_all();
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/limits.h"
+#include "core/text.h"
 #include "io/directory.h"
 #include "io/input.h"
 #include "io/pipeline.h"
@@ -133,7 +134,7 @@ std::string read_pointer(const Folder& folder, std::string_view name) {
   if (!item || !item->is_file() || item->status.size > PATH_MAX) return "";
   constexpr const char* kSpace = " \t\r\n";
   try {
-    std::string text = io::read_file(folder.path / name, PATH_MAX);
+    std::string text(without_byte_order_mark(io::read_file(folder.path / name, PATH_MAX)));
     text.erase(text.find_last_not_of(kSpace) + 1);
     return text.erase(0, text.find_first_not_of(kSpace));
   } catch (const Error& error) {
