@@ -45,6 +45,10 @@ class Model(pl.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.1)
 
 
+class Kind(enum.Enum):
+    WIDE = 1
+
+
 class Kill(pl.Callback):
     def __init__(self, epoch):
         self.epoch = epoch
@@ -122,6 +126,14 @@ def test_a_run_that_was_not_resumed_stays(tmp_path):
     assert names_in(tmp_path / "run") == ["epoch=1-step=4.ckz", "epoch=2-step=6.ckz"]
 
 
+def test_resuming_from_a_file_of_ones_own_goes_on_with_the_run(tmp_path):
+    _, trainer = fit(tmp_path, 2, ours.Checkpoint(tmp_path / "run"))
+    trainer.save_checkpoint(tmp_path / "preempted.ckpt")
+    fit(tmp_path, 3, ours.Checkpoint(tmp_path / "run"), ckpt_path=tmp_path / "preempted.ckpt")
+    assert names_in(tmp_path / "run") == ["epoch=2-step=6.ckz"]
+    assert torch.load(tmp_path / "preempted.ckpt")["global_step"] == 4
+
+
 def test_two_callbacks_share_a_directory(tmp_path):
     for epochs in (3, 5):
         best = ours.Checkpoint(tmp_path / "run", "best-{step}", "loss")
@@ -157,9 +169,6 @@ def test_a_converted_file_loads_in_stock_lightning(ckpt, tmp_path):
 
 
 def test_hyperparameters(tmp_path):
-    class Kind(enum.Enum):
-        WIDE = 1
-
     trainer = trainer_in(tmp_path, ours.Checkpoint(), max_epochs=1)
     with pytest.raises(TypeError, match=r"^hyper_parameters/extra: cannot store"):
         trainer.fit(Model(extra=print), DATA)

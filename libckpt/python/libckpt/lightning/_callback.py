@@ -13,11 +13,14 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
+from .._core import new_run_id
 from .._files import local_path, require_local, resolve
 from .._manager import Duration, seconds_in
 from .._values import Translator
 from ._io import Publication, require_plugin
 from ._run import Policy, Run
+
+_LINEAGE = "libckpt_run"
 
 
 class Checkpoint(ModelCheckpoint):
@@ -73,8 +76,12 @@ class Checkpoint(ModelCheckpoint):
         if self._run is None:
             directory = self._directory(trainer)
             ours = [c for c in trainer.checkpoint_callbacks if isinstance(c, Checkpoint)]
-            position = [c for c in ours if c._directory(trainer) == directory].index(self)
-            self._run = Run(directory, self._policy, f"-{position + 1}" if position else "")
+            sharing = [c for c in ours if c._directory(trainer) == directory]
+            position = sharing.index(self)
+            lineage = sharing[0]._run_for(trainer).lineage if position else new_run_id()
+            self._run = Run(
+                directory, self._policy, lineage, f"-{position + 1}" if position else ""
+            )
         return self._run
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
@@ -105,14 +112,18 @@ class Checkpoint(ModelCheckpoint):
     def on_load_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.state.fn != TrainerFn.FITTING or trainer.ckpt_path is None:
+        run, states = self._run_for(trainer), checkpoint["callbacks"]
+        if trainer.state.fn != TrainerFn.FITTING or not run.directory.exists():
             return
-        run, source = self._run_for(trainer), local_path(trainer.ckpt_path)
-        if source is not None and run.holds(source := resolve(source).resolve()):
-            if run.go_on_from(source):
+        ours = states.get(self.state_key, {})
+        # Its key changes with its options, so the others' states are asked too.
+        run.join([state[_LINEAGE] for state in (ours, *states.values()) if _LINEAGE in state])
+        source = local_path(trainer.ckpt_path or "")
+        if source is not None and run.holds(source := resolve(source)):
+            run.adopted |= self._stock_files(trainer, states)
+            if source.name == os.path.basename(ours.get("last_model_path", "")):
                 self._last_global_step_saved = checkpoint["global_step"]
-            run.adopted |= self._stock_files(trainer, checkpoint["callbacks"])
-            self._read_directory(run, checkpoint["callbacks"].get(self.state_key, {}))
+        self._read_directory(run, ours)
 
     def _stock_files(self, trainer: pl.Trainer, states: dict[str, Any]) -> set[str]:
         """Those of the stock callbacks that this one replaces, unless another metric chose them."""
@@ -127,6 +138,13 @@ class Checkpoint(ModelCheckpoint):
                     *state["best_k_models"],
                 ]
         return {os.path.basename(path) for path in paths if path.endswith(".ckpt")}
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | ({_LINEAGE: self._run.lineage} if self._run else {})
+        # The planner would take it for a sign that the run has diverged.
+        if self.current_score is not None and not math.isfinite(self.current_score):
+            state["current_score"] = None
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The directory tells more than the state: it may have moved, or gone on since."""

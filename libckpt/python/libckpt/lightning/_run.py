@@ -30,9 +30,9 @@ class Policy:
 class Run:
     directory: Path
     policy: Policy
-    # Tells apart the callbacks of one Trainer that share the directory.
-    suffix: str = ""
-    lineage: str = field(default_factory=_core.new_run_id)
+    # The callbacks of one Trainer share a lineage, and differ in their suffixes.
+    lineage: str
+    suffix: str
     adopted: set[str] = field(default_factory=set)
     damaged: set[str] = field(default_factory=set)
 
@@ -49,19 +49,15 @@ class Run:
         return catalog
 
     def holds(self, path: Path) -> bool:
-        return self.directory.exists() and path.absolute().parent.samefile(self.directory)
+        return path.resolve().parent.samefile(self.directory)
 
-    def go_on_from(self, path: Path) -> bool:
-        """Joins the run that wrote this file of the directory. Returns whether it was this callback."""
-        with open(path) as checkpoint:
-            about = checkpoint.metadata
-        if about.get("name") != path.name or not isinstance(about.get("run"), str):
-            return False
-        self.lineage = about["run"].partition("-")[0]
-        newest = self.newest()
-        with open(newest or path) as checkpoint:
-            self.adopted = set(checkpoint.metadata.get(_ADOPTED, ())) if newest else set()
-        return bool(about["run"] == self.id)
+    def join(self, lineages: list[str]) -> None:
+        """Goes on with the first of these that has checkpoints in the directory, if any has."""
+        present = {entry.run.partition("-")[0] for entry in self.catalog().entries()}
+        self.lineage = next((known for known in lineages if known in present), self.lineage)
+        if newest := self.newest():
+            with open(newest) as checkpoint:
+                self.adopted = set(checkpoint.metadata.get(_ADOPTED, ()))
 
     def newest(self) -> Path | None:
         ours = [
