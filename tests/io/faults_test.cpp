@@ -90,8 +90,12 @@ Job collecting() {
   return {"gc",
           [=](const fs::path& at) {
             for (const unsigned epoch : {1, 2}) {
-              for (const char* kind : {"model", "optim"})
+              for (const char* kind : {"model", "optim"}) {
                 save({state(epoch)}, at / part(kind, epoch));
+                // Fresh files would be flushed first, in case their writer had not.
+                fs::last_write_time(at / part(kind, epoch),
+                                    fs::file_time_type::clock::now() - std::chrono::hours(48));
+              }
             }
           },
           run,
