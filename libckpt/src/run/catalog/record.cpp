@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <random>
 
 #include "core/fail.h"
+#include "io/temporary.h"
 #include "run/catalog/values.h"
 
 namespace ckpt {
@@ -71,10 +71,7 @@ std::optional<Record> Record::from_metadata(const Map& metadata) {
   }
 }
 
-std::string new_run_id() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
-}
+std::string new_run_id() { return io::random_name(); }
 
 Record next_record(const Catalog& catalog, const std::string& run,
                    const std::optional<Goal>& goal) {
