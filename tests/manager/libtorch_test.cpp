@@ -127,6 +127,21 @@ TEST_P(EachOptimizer, ResumesBitForBitWhetherOrNotItHasStepped) {
   }
 }
 
+TEST_P(EachOptimizer, GoesOnFromLibTorchsOwnFiles) {
+  Trainer straight(GetParam(), true), resumed(GetParam());
+  straight.train(3);
+  torch::serialize::OutputArchive weights, moments;
+  straight.net.save(weights);
+  straight.optimizer->save(moments);
+  weights.save_to((scratch / "model.pt").string());
+  moments.save_to((scratch / "optimizer.pt").string());
+  load_into(stateful(resumed.net), scratch / "model.pt");
+  load_into(stateful(*resumed.optimizer), scratch / "optimizer.pt");
+  straight.train(2);
+  resumed.train(2);
+  EXPECT_TRUE(resumed.net.weight.equal(straight.net.weight));
+}
+
 // test_libtorch.py writes the first file and goes on from the second.
 TEST_P(EachOptimizer, GoesOnFromPython) {
   const char* directory = std::getenv("CKPT_EXCHANGE");

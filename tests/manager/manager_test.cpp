@@ -24,7 +24,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::UnorderedElementsAre;
 constexpr ErrorKind kMismatch = ErrorKind::mismatch;
-constexpr std::size_t kWeights = 20'000;
+constexpr std::size_t kWeights = 5000;
 
 // Fails the calls that it is told to.
 class FaultyDisk final : public io::System {
@@ -403,6 +403,16 @@ TEST_F(Managed, ARecoveredCheckpointIsNeverResumedOrRemoved) {
   EXPECT_EQ(run.resume()->step, 1);
   save_step(run, 3);
   EXPECT_THAT(files(), ElementsAre(file(2), file(3)));
+}
+
+TEST_F(Managed, ARenamedCopyIsNeitherResumedNorCollected) {
+  save_steps(start(), {1});
+  fs::rename(scratch / file(1), scratch / file(50));
+  Manager run = start({.keep = 1});
+  EXPECT_FALSE(run.resume());
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr(file(50))));
+  save_steps(std::move(run), {2, 3});
+  EXPECT_THAT(files(), ElementsAre(file(3), file(50)));
 }
 
 TEST_F(Managed, RestoreTakesExactlyThatFileAndLeavesItsDirectoryAlone) {

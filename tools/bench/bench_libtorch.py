@@ -29,12 +29,16 @@ def measure_state(label: str, state: Path, rounds: int) -> None:
     report_speedup(
         f"durable save, {label}", got["save"], "torch::save + fsync", got["torch_save"], 2
     )
+    report(
+        "  a bare write, rename and two fsyncs of as many bytes", f"{got['publish'] * 1e3:.1f} ms"
+    )
     report_speedup(f"resume, {label}", got["restore"], "torch::load", got["torch_load"], 3)
     ratio = got["pause"] / got["memcpy"]
     figure = (
         f"{ratio:.2f}x one memcpy ({got['pause'] * 1e3:.3f} ms against {got['memcpy'] * 1e3:.3f})"
     )
     report(f"pause of save_async, {label}", figure, "within 1.2x", ratio <= 1.2)
+    report("  the first, which has no buffer to reuse", f"{got['first_pause'] * 1e3:.3f} ms")
     report_memory(f"extra memory of a save, {label}", got["save_mib"])
     report_memory(f"extra memory of a restore, {label}", got["restore_mib"])
 

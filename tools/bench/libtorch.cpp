@@ -52,11 +52,21 @@ void sync_file(const fs::path& path) {
   ::close(fd);
 }
 
+std::string read_file(const fs::path& path) {
+  std::string bytes(fs::file_size(path), '\0');
+  std::ifstream(path).read(bytes.data(), std::ssize(bytes));
+  return bytes;
+}
+
 void remove_checkpoints(const fs::path& directory) {
   for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
     if (!entry.path().filename().string().starts_with('.')) fs::remove(entry);
   }
   ::sync();
+}
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 struct Contender {
@@ -73,8 +83,7 @@ void race(const std::vector<Contender>& contenders, int rounds,
       before_each();
       const auto start = std::chrono::steady_clock::now();
       contenders[i].run();
-      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      if (round > 0) seconds[i].push_back(taken.count());
+      if (round > 0) seconds[i].push_back(seconds_since(start));
     }
   }
   for (std::size_t i = 0; i < contenders.size(); ++i) {
@@ -152,7 +161,16 @@ int main(int argc, char** argv) {
 
   print_extra_memory("save_mib", save);
   print_extra_memory("restore_mib", resume);
-  race({{"save", save}, {"torch_save", torch_save}}, rounds, clear);
+  // What no save can do without: publishing bytes that are already coded.
+  const std::string coded = read_file(run.latest()->path);
+  const auto publish = [&] {
+    const fs::path temporary = directory / "theirs/temporary";
+    std::ofstream(temporary).write(coded.data(), std::ssize(coded));
+    sync_file(temporary);
+    fs::rename(temporary, directory / "theirs/published");
+    sync_file(directory / "theirs");
+  };
+  race({{"save", save}, {"publish", publish}, {"torch_save", torch_save}}, rounds, clear);
   save();
   // A trainer resumes into an optimizer that has never stepped.
   race({{"restore", resume}, {"torch_load", torch_load}}, rounds,
@@ -164,6 +182,9 @@ int main(int argc, char** argv) {
     std::memcpy(to.data(), from.data(), from.size());
     asm volatile("" : : "r"(to.data()) : "memory");
   };
+  const auto start = std::chrono::steady_clock::now();
+  run.save_async(++step);
+  std::cout << "first_pause " << seconds_since(start) << '\n';
   race({{"pause", [&] { run.save_async(++step); }}, {"memcpy", copy}}, rounds, [&] {
     run.wait();
     clear();

@@ -92,7 +92,8 @@ class Manager {
   // Restores the newest intact checkpoint. Returns nothing if there is none to resume, and throws
   // if all are damaged. Keys match only up to wrappers.
   std::optional<Resumed> resume(const RestoreOptions& options = {});
-  // Restores exactly this checkpoint. One of a run in this directory rewinds that run.
+  // Restores exactly this checkpoint, or DIR@best and the like. One of a run in this directory
+  // rewinds that run.
   Resumed restore(const std::filesystem::path& path, const RestoreOptions& options = {});
   // Starts a new run beside what is there, which stays.
   void fresh();

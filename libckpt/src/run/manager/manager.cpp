@@ -99,7 +99,8 @@ class Manager::State {
 
   Resumed restore(const io::Path& path, const RestoreOptions& options) {
     Resumed resumed;
-    restoring(options, [&](Restorer& restorer) { resumed = restorer.restore(path, lineage_); });
+    restoring(options,
+              [&](Restorer& restorer) { resumed = restorer.restore(resolve(path), lineage_); });
     mixed_ = false;
     announce(resumed);
     return resumed;
@@ -107,7 +108,8 @@ class Manager::State {
 
   RestoreReport initialize(const io::Path& path, const RestoreOptions& options) {
     Resumed resumed{.path = path};
-    restoring(options, [&](Restorer& restorer) { resumed.report = restorer.initialize(path); });
+    restoring(options,
+              [&](Restorer& restorer) { resumed.report = restorer.initialize(resolve(path)); });
     announce(resumed);
     return std::move(resumed.report);
   }

@@ -66,6 +66,8 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
         fail(ErrorKind::corrupt, "{}", entry->problem);
       }
       Checkpoint checkpoint = open(path, {.thorough = true});
+      // A renamed copy or an export is not resumed unasked.
+      if (!entry->record && Record::from_metadata(checkpoint.metadata)) continue;
       found.adopted = entry->record ? adopted_by(checkpoint) : entry->name;
       resumed = load(path, std::move(checkpoint), {.by_suffix = false, .audit = true});
     } catch (const Error& error) {
