@@ -1,5 +1,6 @@
 #include "support/support.h"
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 #include <random>
