@@ -10,7 +10,7 @@ import inputs
 import torch
 from measure import command, peak_mib, race, report, report_memory, report_speedup, scratch
 
-BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+BITS = {2: torch.int16, 4: torch.int32}
 
 
 def leaves(tree: Any) -> Iterator[torch.Tensor]:
@@ -58,7 +58,7 @@ def ckpt_diff(first: Path, second: Path) -> None:
         raise RuntimeError(f"diff found no difference or failed: {result.stderr!r}")
 
 
-def compare(what: str, first: Path, second: Path) -> None:
+def compare(what: str, first: Path, second: Path, rounds: int = 3) -> None:
     seconds = race(
         {
             "stats": lambda: command("ckpt", "inspect", first, "--stats"),
@@ -66,7 +66,7 @@ def compare(what: str, first: Path, second: Path) -> None:
             "diff": lambda: ckpt_diff(first, second),
             "diff script": lambda: script_diff(first, second),
         },
-        rounds=2,
+        rounds,
     )
     for job in ["stats", "diff"]:
         report_speedup(f"{job}, {what}", seconds[job], "PyTorch", seconds[f"{job} script"], 3)
@@ -104,16 +104,15 @@ def time_float32(first: Path, second: Path) -> None:
     )
 
 
-def time_dtype(dtype: torch.dtype, first: Path, second: Path, directory: Path) -> None:
-    """Copies of the weights make up 1 GB, since the moments would round to zero."""
+def time_bfloat16(first: Path, second: Path, directory: Path) -> None:
+    """Copies of the weights make up 1 GB, since optimizers keep their state in float32."""
     paths = [directory / "a.pt", directory / "b.pt"]
     for source, path in zip([first, second], paths, strict=True):
         weights = torch.load(source, mmap=True)["model"]
         del weights["lm_head.weight"]
-        cast = {key: value.to(dtype) for key, value in weights.items()}
-        copies = range(12 // dtype.itemsize)
-        torch.save({i: {key: value.clone() for key, value in cast.items()} for i in copies}, path)
-    compare(f"1 GB of {str(dtype).removeprefix('torch.')}", *paths)
+        cast = {key: value.bfloat16() for key, value in weights.items()}
+        torch.save({i: {key: value.clone() for key, value in cast.items()} for i in range(6)}, path)
+    compare("1 GB of bfloat16", *paths)
 
 
 def time_tiny_tensors(directory: Path) -> None:
@@ -121,7 +120,7 @@ def time_tiny_tensors(directory: Path) -> None:
     torch.save({key: value + 1 for key, value in torch.load(first).items()}, second)
     seconds = race({"inspect": lambda: command("ckpt", "inspect", first)}, rounds=2)["inspect"]
     report("inspect, 100,000 tiny tensors", f"{seconds * 1e3:.0f} ms")
-    compare("100,000 tiny tensors", first, second)
+    compare("100,000 tiny tensors", first, second, rounds=1)
 
 
 def run() -> None:
@@ -130,5 +129,5 @@ def run() -> None:
     with scratch() as directory:
         first, second = inputs.training_state(), one_step_later(directory)
         time_float32(first, second)
-        time_dtype(torch.bfloat16, first, second, directory)
+        time_bfloat16(first, second, directory)
         time_tiny_tensors(directory)
