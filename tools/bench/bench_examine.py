@@ -112,7 +112,7 @@ def time_bfloat16(first: Path, second: Path, directory: Path) -> None:
         del weights["lm_head.weight"]
         cast = {key: value.bfloat16() for key, value in weights.items()}
         torch.save({i: {key: value.clone() for key, value in cast.items()} for i in range(6)}, path)
-    compare("1 GB of bfloat16", *paths)
+    compare("1 GB of bfloat16", paths[0], paths[1])
 
 
 def time_tiny_tensors(directory: Path) -> None:
