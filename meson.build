@@ -39,3 +39,6 @@ if get_option('tests')
   subdir('docs/examples')
   subdir('tests')
 endif
+if get_option('fuzz')
+  subdir('fuzz')
+endif

@@ -1,0 +1,34 @@
+# The builds under sanitizers (fuzz/meson.build), for ./dev test and ./dev fuzz.
+
+sanitized=$state/build-sanitized
+
+# Builds the given programs of fuzz/meson.build.
+build_sanitized() {
+  prepare tools
+  local build_options=(-Dfuzz=true "-Dplain_library=$CKPT_BUILD/libckpt/libckpt.a"
+    "-Dpkg_config_path=$prefix/lib/pkgconfig,$prefix/share/pkgconfig")
+  local compiler=(CXX="$prefix/bin/clang++-22" LDFLAGS="-Wl,-rpath,$prefix/lib")
+  {
+    flock 9
+    CKPT_BUILD=$sanitized build "${@/#/fuzz/}"
+  } 9>"$sanitized.lock" >&2 </dev/null
+  export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
+}
+
+# run_fuzzer TARGET ARGS...
+run_fuzzer() {
+  mkdir -p "$state/fuzz"
+  CKPT_FUZZ_TARGET=$1 "$sanitized/fuzz/fuzzer" -max_len=16384 -timeout=120 -malloc_limit_mb=600 \
+    "-artifact_prefix=$state/fuzz/$1-" "${@:2}"
+}
+
+run_sanitized_tests() {
+  build_sanitized address_tests thread_tests fuzzer
+  "$sanitized/fuzz/address_tests" --gtest_brief=1
+  "$sanitized/fuzz/thread_tests" --gtest_brief=1
+  local seeds
+  for seeds in "$root"/fuzz/corpus/*; do
+    run_fuzzer "${seeds##*/}" "$seeds"/* 2>"$state/replay.log" || { cat "$state/replay.log" && return 1; }
+  done
+  say "the sanitizers found nothing"
+}
