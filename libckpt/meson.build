@@ -1,18 +1,4 @@
-fmt_dep = dependency('fmt', include_type: 'system')
-xxhash_dep = dependency('libxxhash', include_type: 'system')
-core_deps = [
-  dependency('threads'),
-  fmt_dep,
-  xxhash_dep,
-  dependency('libcbor', include_type: 'system'),
-  dependency('libhwy', include_type: 'system'),
-  dependency('libisal', include_type: 'system'),
-  dependency('libzstd', include_type: 'system'),
-  dependency('msgpack-c', 'msgpack', include_type: 'system'),
-  dependency('nlohmann_json', include_type: 'system'),
-  dependency('simdjson', include_type: 'system'),
-  dependency('zlib', include_type: 'system'),
-]
+subdir('dependencies')
 
 public_includes = include_directories('include')
 private_includes = include_directories('include', 'src')

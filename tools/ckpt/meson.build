@@ -37,7 +37,7 @@ cli_sources += configure_file(
 ckpt_program = executable(
   'ckpt',
   cli_sources,
-  dependencies: [ckpt_static_dep, fmt_dep, dependency('CLI11', include_type: 'system')],
+  dependencies: [ckpt_static_dep, fmt_dep, cli11_dep],
   link_args: standalone_link_args,
   install: not get_option('wheel'),
 )
