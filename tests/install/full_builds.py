@@ -1,7 +1,6 @@
 """./dev test install: the ways to get libckpt that each compile all of it, from the last commit."""
 
 import shutil
-import sys
 
 import pytest
 from install.consumers import ROOT, build_with_pkg_config, check_consumer, copy_consumer, run
@@ -14,8 +13,7 @@ def clone(tmp_path):
 
 
 def build(source):
-    search = f"-Dpkg_config_path={sys.prefix}/lib/pkgconfig,{sys.prefix}/share/pkgconfig"
-    run("meson", "setup", "build", "-Doptimization=0", "-Ddebug=false", search, cwd=source)
+    run("meson", "setup", "build", "-Doptimization=0", "-Ddebug=false", cwd=source)
     run("meson", "compile", "-C", source / "build")
     return source / "build"
 
