@@ -8,36 +8,8 @@ import pytest
 import torch
 import xxhash
 from container import plain_reader
+from container.features import FEATURES, state
 from support.trees import tensor_bytes
-
-
-def state(step):
-    """Calls for every method and predictor of the format."""
-    torch.manual_seed(0)
-    weights = [torch.randn(300, 250) * 0.02 + step * 1e-6 * torch.randn(300, 250) for _ in "abc"]
-    tied = weights[0].bfloat16()
-    noise = torch.randn(40_000)
-    return {
-        "model": {"a": tied, "tied": tied, "b": weights[1].half(), "c": weights[2]},
-        "master": {"a": weights[0], "b": weights[1]},
-        "ema": {"c": weights[2] + 1e-6 * torch.randn(300, 250)},
-        "others": {
-            "noise": noise,
-            "copy": noise.clone(),
-            "squares": torch.randn(30_000) ** 2 * torch.randn(30_000).exp(),
-            "sparse": torch.randn(50_001).relu(),
-            "double": torch.randn(5000, dtype=torch.float64),
-            "complex": torch.randn(999, dtype=torch.complex64),
-            "float8": torch.randn(4000).to(torch.float8_e4m3fn),
-            "positions": torch.arange(20_000),
-            "seven values": torch.randint(7, (9000,), dtype=torch.uint8) * 31,
-            "mask": torch.rand(7001) < 0.5,
-            "nan": torch.tensor([1, float("nan"), float("inf")]),
-            "infinity": torch.tensor(float("-inf")),
-            "empty": torch.empty(0, 3),
-        },
-        0: (None, True, -(2**70), 2**63, 0.1, "\ud800é" * 200, b"\xff", [{1}]),
-    }
 
 
 def assert_read_as(file, actual, expected):
@@ -67,14 +39,7 @@ def test_a_plain_reader_reads_every_feature(run):
         file = plain_reader.File(run / f"{step}.ckz")
         assert_read_as(file, file.root, state(step))
         assert re.fullmatch("PTC+IE", file.check_front())
-    assert set(plain_reader.used) >= {
-        *(f"method {n}" for n in range(5)),
-        *(f"predictor {n}" for n in range(5)),
-        *(f"tier of {n}" for n in (1, 2, 3)),
-        *(f"width {n}" for n in (0, 1, 2, 4, 8)),
-        *(f"{flag} {n}" for flag in ("compressed", "in base") for n in (0, 1)),
-        "sparse",
-    }
+    assert set(plain_reader.used) >= FEATURES
 
 
 def test_the_index_notes_ties_and_non_finite_values(run):
