@@ -85,6 +85,15 @@ def test_errors_have_pythons_types(state, tmp_path):
         libckpt.load(io.BytesIO(damaged))
 
 
+def test_a_view_is_checked_with_its_storage(tmp_path):
+    torch.save({"view": torch.full((1000,), 7, dtype=torch.uint8)[:10]}, tmp_path / "a.pt")
+    damaged = (tmp_path / "a.pt").read_bytes().replace(b"\7" * 1000, b"\0" + b"\7" * 999)
+    with pytest.raises(libckpt.CorruptError, match="view"):
+        libckpt.load(io.BytesIO(damaged))
+    with pytest.raises(libckpt.CorruptError):
+        libckpt.open(io.BytesIO(damaged))["view"][:2]
+
+
 def test_a_pipe(state):
     reading, writing = os.pipe()
 

@@ -21,10 +21,14 @@ from support.trees import assert_same_tree, tensor_bytes
 import libckpt
 
 
-def round_trip(value, format="ckz", **options):
+def saved_bytes(value, format="ckz"):
     file = io.BytesIO()
     libckpt.save(value, file, format=format)
-    return libckpt.load(io.BytesIO(file.getvalue()), **options)
+    return file.getvalue()
+
+
+def round_trip(value, format="ckz"):
+    return libckpt.load(io.BytesIO(saved_bytes(value, format)))
 
 
 def everyday_state():
@@ -197,6 +201,22 @@ def test_a_pickled_module_gives_its_weights(tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(2, 2))
     torch.save(model, tmp_path / "whole.pt")
     torch.testing.assert_close(libckpt.load(tmp_path / "whole.pt"), model.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_ckpt_reads_loads(corpus):
+    files = [path for path in sorted(corpus.rglob("*")) if path.is_file()]
+    readable = [
+        path
+        for path in files
+        if subprocess.run(["ckpt", "verify", path], capture_output=True).returncode == 0
+    ]
+    assert len(readable) > 20
+    for path in readable:
+        loaded = libckpt.open(io.BytesIO(saved_bytes(libckpt.load(path))))
+        assert (
+            sum(t.nbytes for t in loaded.tensors.values()) > 0 or not libckpt.open(path).tensors
+        ), path
 
 
 def test_numpy_alone(tmp_path):

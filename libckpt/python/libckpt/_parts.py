@@ -197,7 +197,8 @@ def _adapt_stateful(name: str, target: Any, translator: Translator) -> Part:
         return part
     if is_instance(target, "torch.nn", "Module"):
         return _Module(name, target, translator)
-    if is_instance(target, "torch.optim", "Optimizer"):
+    # Some that wrap another optimizer have a layout of their own.
+    if is_instance(target, "torch.optim", "Optimizer") and "state" in target.state_dict():
         return _Optimizer(name, target, translator)
     return (_Average if isinstance(target, EMA) else Part)(name, target, translator)
 

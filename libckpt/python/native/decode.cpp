@@ -39,13 +39,16 @@ class Contents {
  public:
   Contents(const Node& root, nb::handle translator, unsigned threads)
       : translator_(translator), work_(interruptible(threads)) {
-    for (auto& [path, node] : tensors(root)) {
+    const std::vector<NamedTensor> all = tensors(root);
+    for (const auto& [path, node] : all) {
       const Tensor& tensor = node.tensor();
       if (!tensor.source || in_python(tensor)) continue;
       const auto [entry, is_new] = values_.try_emplace(key_of(node));
-      if (is_new) enqueue(node, std::move(path), entry->second);
+      if (is_new) enqueue(node, path, entry->second);
     }
     read_batch();
+    const nb::gil_scoped_release released;
+    for (const NamedTensor& named : all) check(named);
   }
 
   const nb::object& of(const Node& node) const { return values_.at(key_of(node)); }
@@ -60,14 +63,23 @@ class Contents {
     return {memory, tensor.dtype, tensor.shape, tensor.attributes.find("numpy") != nullptr};
   }
 
-  void enqueue(const Node& node, std::string path, nb::object& value) {
+  // A view may be a part of what one checksum covers.
+  static void check(const NamedTensor& named) {
+    try {
+      if (named.tensor().source) named.tensor().source->check();
+    } catch (const Error& error) {
+      throw error.at_path(named.path);
+    }
+  }
+
+  void enqueue(const Node& node, const std::string& path, nb::object& value) {
     try {
       const Node& made =
           blanks_.emplace_back(blank(node.tensor(), translator_.attr("empty")(node)));
       const PythonTensor& destination = *in_python(made.tensor());
       const MutableBytes memory(destination.memory(), destination.size());
       prefer_huge_pages(memory);
-      transfers_.push_back({node.tensor().source, memory, std::move(path)});
+      transfers_.push_back({node.tensor().source, memory, path});
       value = destination.value();
       waiting_.push_back(&value);
       batch_bytes_ += memory.size();

@@ -98,6 +98,7 @@ class Checkpoint(ModelCheckpoint):
             {
                 "hyper_parameters": dict(pl_module.hparams),
                 "datamodule_hyper_parameters": dict(getattr(trainer.datamodule, "hparams", {})),  # type: ignore[attr-defined]
+                "state_dict": pl_module.state_dict(),
                 "callbacks": None if self.save_weights_only else states,
                 "lr_schedulers": [c.scheduler.state_dict() for c in trainer.lr_scheduler_configs],
             }
