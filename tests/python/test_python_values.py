@@ -92,6 +92,7 @@ def test_any_plain_tree_comes_back(tree):
     assert_same_tree(round_trip(tree), tree)
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_every_dtype_keeps_its_bits():
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
     bits = torch.randint(2, (3, 32), dtype=torch.uint8)
@@ -203,6 +204,10 @@ def test_a_pickled_module_gives_its_weights(tmp_path):
     torch.testing.assert_close(libckpt.load(tmp_path / "whole.pt"), model.state_dict())
 
 
+def sizes_in(source):
+    return sorted(tensor.nbytes for tensor in libckpt.open(source).tensors.values())
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_what_ckpt_reads_loads(corpus):
     files = [path for path in sorted(corpus.rglob("*")) if path.is_file()]
@@ -213,10 +218,7 @@ def test_what_ckpt_reads_loads(corpus):
     ]
     assert len(readable) > 20
     for path in readable:
-        loaded = libckpt.open(io.BytesIO(saved_bytes(libckpt.load(path))))
-        assert (
-            sum(t.nbytes for t in loaded.tensors.values()) > 0 or not libckpt.open(path).tensors
-        ), path
+        assert sizes_in(io.BytesIO(saved_bytes(libckpt.load(path)))) == sizes_in(path), path
 
 
 def test_numpy_alone(tmp_path):
