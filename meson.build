@@ -21,7 +21,7 @@ if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
 endif
 
 # A wheel cannot count on a C++ library as new as its compiler's.
-standalone_link_args = get_option('wheel') ? ['-static-libstdc++'] : []
+standalone_link_args = get_option('wheel') ? ['-static-libstdc++', '-s'] : []
 
 # What `./dev run` needs besides ckpt.
 runtime_targets = []

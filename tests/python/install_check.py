@@ -24,7 +24,9 @@ def test_a_wheel_from_git_works_in_a_clean_environment(tmp_path):
     output_of(sys.executable, "-m", "venv", home)
     pip = home / "bin/pip"
     building = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    output_of(pip, "wheel", f"git+file://{ROOT}", "--wheel-dir", tmp_path, env=building)
+    # As deep as ./dev's own build directory, so that ccache knows the commands.
+    where = "--config-settings=build-dir=.dev/wheel"
+    output_of(pip, "wheel", f"git+file://{ROOT}", where, "--wheel-dir", tmp_path, env=building)
     output_of(pip, "install", *tmp_path.glob("libckpt-*.whl"), "numpy", env=building)
 
     bare = {"cwd": tmp_path, "env": {"PATH": f"{home}/bin"}}
@@ -33,6 +35,14 @@ def test_a_wheel_from_git_works_in_a_clean_environment(tmp_path):
     assert (package / "py.typed").exists()
     assert (package / "_core.pyi").exists()
     assert '"float64"' in output_of("ckpt", "inspect", "a.ckz", "--json", **bare)
+
+    # PyTorch brings its own copies of some of the same libraries.
+    beside_torch = f"import torch\n{USE}"
+    only_the_package = tmp_path / "only"
+    only_the_package.mkdir()
+    (only_the_package / "libckpt").symlink_to(package)
+    settings = {"cwd": tmp_path, "env": {"PYTHONPATH": str(only_the_package)}}
+    assert str(only_the_package) in output_of(sys.executable, "-c", beside_torch, **settings)
 
     for binary in (home / "bin/ckpt", *package.glob("_core.*.so")):
         needed = output_of("ldd", binary, env={"PATH": os.defpath})

@@ -199,6 +199,8 @@ def test_a_writer_publishes_only_on_commit(state, tmp_path):
     expected = {"model": state["model"], "state": {0: [1], "big": big}}
     assert_same_tree(libckpt.load(path), expected)
 
+    with pytest.raises(ValueError, match="only ckz"):
+        libckpt.Writer(tmp_path / "a.pt")
     with pytest.raises(ValueError, match="lacks 8 bytes"), libckpt.Writer(path) as writer:
         writer.begin_tensor("short", np.float32, [2])
     with pytest.raises(ZeroDivisionError), libckpt.Writer(path) as writer:

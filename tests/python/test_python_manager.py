@@ -104,6 +104,18 @@ def test_damage_optional_parts_and_ranks(tmp_path):
     assert other.save(3).path is None
 
 
+def test_scalar_tensors_in_a_dict_are_restored_in_place(tmp_path):
+    alpha, count = torch.nn.Parameter(torch.tensor(1.0)), torch.tensor(2)
+    progress = {"count": count, "losses": []}
+    parts = {"alpha": {"log": alpha}, "progress": progress, "optimizer": torch.optim.Adam([alpha])}
+    with libckpt.Manager(tmp_path, parts) as run:
+        progress["losses"].append(torch.tensor(0.5))
+        run.save(1)
+        alpha.data.zero_(), count.zero_(), progress["losses"].clear()
+        assert run.resume().report.notes == []
+    assert (alpha, count, progress["losses"]) == (1, 2, [0.5])
+
+
 def test_generators_as_parts(tmp_path):
     ours, numpy, pytorch = random.Random(), np.random.default_rng(), torch.Generator()
     with libckpt.Manager(tmp_path, {"a": ours, "rng": numpy, "c": pytorch}) as run:

@@ -7,11 +7,12 @@ from ._checkpoint import Checkpoint, LazyTensor, open
 from ._core import CorruptError
 from ._core import version as __version__
 from ._ema import EMA
+from ._layout import Inert
 from ._manager import Manager
 from ._results import RestoreReport, Resumed, Saved
 from ._runs import latest
 from ._sampler import ResumableSampler
-from ._values import Inert, register
+from ._values import register
 from ._whole import load, load_into, save, state_of
 from ._writer import Writer
 

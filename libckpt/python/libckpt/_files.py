@@ -25,6 +25,8 @@ def local_path(location: Location) -> Path | None:
     if hasattr(location, "seek") or not isinstance(location, str | bytes | os.PathLike):
         return None
     text = os.fsdecode(location).removeprefix("file://")
+    if "\0" in text:
+        raise ValueError("a path cannot hold a null byte")
     return None if _URL.match(text) else Path(text)
 
 
@@ -86,7 +88,9 @@ class Ranges(_File):
         file.seek(0, os.SEEK_END)
         self.size: int = file.tell() - self._start
         self._lock = threading.Lock()
-        self._windows: collections.deque[tuple[int, bytes]] = collections.deque([], self._WINDOWS)
+        self._windows: collections.deque[tuple[int, bytes]] = collections.deque(
+            maxlen=self._WINDOWS
+        )
         self._given = self._fetched = 0
 
     def read(self, offset: int, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""The states of random number generators. They are stored as bytes, which no one takes for weights."""
+"""Random number generators. Their states are bytes, so that nothing takes them for weights."""
 
 import array
 import random

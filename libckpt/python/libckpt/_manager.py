@@ -53,7 +53,8 @@ def _saved(fields: dict[str, Any] | None) -> Saved | None:
 
 
 def _resumed(fields: dict[str, Any]) -> Resumed:
-    return Resumed(**fields | {"report": RestoreReport(**fields["report"])})
+    report = RestoreReport(**fields.pop("report"))
+    return Resumed(**fields, report=report)
 
 
 class Manager:

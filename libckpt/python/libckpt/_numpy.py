@@ -33,7 +33,7 @@ def describe(value: Any) -> Dense | Inert | None:
         elements = _words(array if in_place else np.asarray(array, order="C"))
         attributes = {"numpy": "scalar" if is_scalar else "array"}
         return Dense(array.dtype.name, array.shape, elements, attributes, not in_place)
-    if array.dtype == object:
+    if array.dtype.kind == "O":
         state = (1, array.shape, array.dtype, False, array.ravel().tolist())
         return Inert(_MULTIARRAY, "_reconstruct", (np.ndarray, (0,), b"b"), state=state)
     if array.dtype.hasobject or array.dtype.kind == "T":
@@ -105,7 +105,7 @@ def _make_scalar(dtype: Any, data: bytes) -> Any:
 
 def _make_pickled_array(state: tuple[Any, ...]) -> Any:
     _, shape, dtype, is_fortran, data = state
-    if dtype != object:
+    if dtype.kind != "O":
         return _from_bytes(shape, dtype, data, "F" if is_fortran else "C")
     return np.fromiter(data, object, math.prod(shape)).reshape(shape)
 

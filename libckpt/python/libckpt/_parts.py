@@ -21,6 +21,15 @@ def _is_tensor(value: object) -> bool:
     return _is_torch(value) or is_instance(value, "numpy", "ndarray")
 
 
+def _are_like_scalars(live: Any, state: Any) -> bool:
+    are_tensors = _is_torch(live) and _is_torch(state)
+    return are_tensors and live.ndim == state.ndim == 0 and live.dtype == state.dtype
+
+
+def _is_weight(value: Any) -> bool:
+    return _is_tensor(value) and (value.ndim > 0 or getattr(value, "requires_grad", False))
+
+
 def _is_stateful(value: object) -> bool:
     has_methods = hasattr(type(value), "state_dict") or "state_dict" in getattr(
         value, "__dict__", ()
@@ -129,7 +138,7 @@ class _Optimizer(Part):
 
 
 class Container(Part):
-    """A tensor, or dicts and lists that are updated in place. Stateful objects in it are left out."""
+    """A tensor, or dicts and lists that are updated in place, without their stateful objects."""
 
     form = _core.Form.tensors
 
@@ -146,8 +155,9 @@ class Container(Part):
         return [self._without_parts(item) for item in value]
 
     def load_state_dict(self, state: Any) -> None:
+        self._scalars_filled: set[int] = set()
         if self._absorb(self.target, state) is not self.target and _is_tensor(self.target):
-            # It is no plain view of memory, or it is a scalar.
+            # It is no plain view of memory.
             target = self.target.detach() if _is_torch(self.target) else self.target
             target[...] = state
 
@@ -158,6 +168,11 @@ class Container(Part):
             import torch
 
             torch.autograd.graph.increment_version(live)
+        elif _are_like_scalars(live, state) and id(live) not in self._scalars_filled:
+            # The engine leaves these to us, since one constant may stand in several places.
+            self._scalars_filled.add(id(live))
+            live.detach().copy_(state)
+            return live
         elif isinstance(live, dict) and isinstance(state, dict):
             live.update({key: self._absorb(live.get(key), item) for key, item in state.items()})
             return live
@@ -185,7 +200,7 @@ def adapt(name: str, target: Any, translator: Translator) -> Part:
             raise TypeError(f"{path}: make this {type(leaf).__name__} a part of its own")
     part = Container(name, target, translator)
     # Counters and histories may gain and lose entries.
-    if not any(_is_tensor(leaf) and leaf.ndim > 0 for _, leaf in leaves) and not _is_tensor(target):
+    if not any(_is_weight(leaf) for _, leaf in leaves) and not _is_tensor(target):
         part.form = _core.Form.free
     return part
 

@@ -80,7 +80,7 @@ class ResumableSampler:
         """
         import torch
 
-        loader = torch.utils.data.DataLoader(
+        loader: Any = torch.utils.data.DataLoader(
             _Seeded(dataset),  # type: ignore[arg-type]
             batch_sampler=self._remaining(),
             # Otherwise starting a loader draws from the global generator, and a resume once more.

@@ -90,7 +90,7 @@ def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     kind = type(tensor)
     if kind is not torch.Tensor:
-        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        if torch.nn.parameter.is_lazy(tensor):
             raise TypeError("is not initialized yet; run its lazy module once first")
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(

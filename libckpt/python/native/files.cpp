@@ -131,10 +131,12 @@ void append_tensor(Writer& writer, const Node& piece) {
 void bind_writer(nb::module_& module) {
   using Bound = Exclusive<Writer>;
   const auto create = [](Bound* self, nb::handle target, const Node& metadata,
-                         const SaveOptions& options) {
+                         SaveOptions options) {
     if (Path path; nb::try_cast(target, path)) {
+      options.format = format_of_extension(path);
       new (self) Bound(path, metadata.map(), options);
     } else {
+      options.format = format_of_extension(name_of(target));
       new (self) Bound(std::make_unique<Sink>(target), metadata.map(), options);
     }
   };

@@ -92,17 +92,19 @@ class Checkpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        # What cannot be stored is an error now, and not at the first save.
-        states = {c.state_key: c.state_dict() for c in trainer.callbacks}
-        Translator().tree_of(
-            {
-                "hyper_parameters": dict(pl_module.hparams),
-                "datamodule_hyper_parameters": dict(getattr(trainer.datamodule, "hparams", {})),  # type: ignore[attr-defined]
-                "state_dict": pl_module.state_dict(),
-                "callbacks": None if self.save_weights_only else states,
-                "lr_schedulers": [c.scheduler.state_dict() for c in trainer.lr_scheduler_configs],
-            }
-        )
+        self._require_storable(trainer, pl_module)
+
+    def _require_storable(self, trainer: Any, model: pl.LightningModule) -> None:
+        """What cannot be stored is an error now, and not at the first save."""
+        parts = {"state_dict": model.state_dict(), "hyper_parameters": dict(model.hparams)}
+        if trainer.datamodule is not None:
+            parts["datamodule"] = trainer.datamodule.state_dict()
+            parts["datamodule_hyper_parameters"] = dict(trainer.datamodule.hparams)
+        if not self.save_weights_only:
+            parts["callbacks"] = {c.state_key: c.state_dict() for c in trainer.callbacks}
+            schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
+            parts["lr_schedulers"] = dict(enumerate(each.state_dict() for each in schedulers))
+        Translator().tree_of(parts)
 
     def _find_last_checkpoints(self, trainer: pl.Trainer) -> set[str]:
         # Lightning would choose among several answers by their modification times.
@@ -126,7 +128,7 @@ class Checkpoint(ModelCheckpoint):
                 self._last_global_step_saved = checkpoint["global_step"]
         self._read_directory(run, ours)
 
-    def _stock_files(self, trainer: pl.Trainer, states: dict[str, Any]) -> set[str]:
+    def _stock_files(self, trainer: Any, states: dict[str, Any]) -> set[str]:
         """Those of the stock callbacks that this one replaces, unless another metric chose them."""
         taken = {c.state_key for c in trainer.callbacks if c is not self}
         paths: list[str] = []

@@ -116,7 +116,7 @@ class EMA(pl.Callback):
         if average.updates > 0 or trainer.state.fn != "fit":
             average.swap_in()
 
-    def _swap_out(self, *_: Any) -> None:
+    def _swap_out(self, *_: Any, **__: Any) -> None:
         if self.average is not None:
             self.average.swap_out()
 

@@ -103,7 +103,8 @@ def load_from_checkpoint(
     apply_to_collection(stored, Inert, _refuse_inert)
     if averaged:
         use_average(checkpoint)
-    made: Any = _load_state(cls, checkpoint, strict=strict, **hyperparameters)
+    kind: Any = cls
+    made: Any = _load_state(kind, checkpoint, strict=strict, **hyperparameters)
     if isinstance(made, pl.LightningModule):
         attach_averages(made, checkpoint)
         made.to(map_location or made.device)
