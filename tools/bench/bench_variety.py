@@ -1,11 +1,12 @@
 """Inputs that nothing was tuned to, on one thread and on all."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import inputs
 import torch
-from measure import command, fsync, race, report, scratch
+from measure import command, race, report, scratch
 from safetensors.torch import load_file
 
 State = dict[str, torch.Tensor]
@@ -32,21 +33,27 @@ def states() -> Iterator[tuple[str, State]]:
     yield "BERT, int64 ranks", changed(lambda weight: weight[:1024].argsort())
 
 
-def speeds(raw: int, *arguments: object) -> str:
+def speeds(raw: int, *arguments: object, prepare: Callable[[], object] = os.sync) -> str:
     seconds = race(
         {
             "one": lambda: command("ckpt", *arguments, "--threads", 1),
             "all": lambda: command("ckpt", *arguments),
         },
         rounds=3,
+        before_each=prepare,
     )
     return f"{raw / seconds['one'] / 1e9:.1f} / {raw / seconds['all'] / 1e9:.1f}"
 
 
 def measure(label: str, raw: int, source: Path) -> None:
     ckz = source.with_suffix(".ckz")
+
+    def remove_output() -> None:
+        ckz.unlink(missing_ok=True)
+        os.sync()
+
     figures = {
-        "convert": speeds(raw, "convert", source, ckz, "--force"),
+        "convert": speeds(raw, "convert", source, ckz, prepare=remove_output),
         "verify": speeds(raw, "verify", ckz),
         "stats": speeds(raw, "inspect", ckz, "--stats"),
         "diff": speeds(raw, "diff", source, ckz),
@@ -60,5 +67,4 @@ def run() -> None:
     with scratch() as out:
         for label, state in states():
             torch.save(state, out / "a.pt")
-            fsync(out / "a.pt")
             measure(label, sum(tensor.nbytes for tensor in state.values()), out / "a.pt")
