@@ -44,31 +44,31 @@ std::string Encoder::take_fragment(const Fragment& fragment, bool whole) {
                                    return blob.source->size() >= kSmallestPredictedBlob;
                                  }) > 1;
   if (may_pair || base_) {
-    const std::vector<Place> places = places_in(fragment);
-    if (may_pair) refer_within_file(pending_, places, work_);
-    if (base_) refer_to_base(pending_, places, *base_, work_);
+    const std::vector<std::string> paths = paths_in(fragment);
+    if (may_pair) refer_within_file(pending_, paths, work_);
+    if (base_) base_->refer_to(pending_, paths, work_);
   }
   return table;
 }
 
-std::vector<Place> Encoder::places_in(const Fragment& fragment) const {
+// Where each pending blob first occurs.
+std::vector<std::string> Encoder::paths_in(const Fragment& fragment) const {
   const std::string prefix = fragment.path();
-  std::vector<Place> places(pending_.size());
+  std::vector<std::string> paths(pending_.size());
   std::vector<bool> placed(pending_.size());
   walk(fragment.value, [&](const std::string& path, const Node& node) {
     if (!node.is(Kind::tensor) || !node.tensor().source) return true;
     const std::uint32_t number = numbers_.at(node.tensor().source.get()).number;
     if (number < first_pending_) return true;
-    Place& place = places[number - first_pending_];
+    std::string& known = paths[number - first_pending_];
     // A tensor that the model shares with another part belongs to the model.
-    if (!placed[number - first_pending_] ||
-        (standing_of(path) == Standing::model && standing_of(place.path) != Standing::model)) {
-      place = {join_path(prefix, path), node.tensor().shape};
+    if (!placed[number - first_pending_] || standing_of(path) < standing_of(known)) {
+      known = join_path(prefix, path);
     }
     placed[number - first_pending_] = true;
     return true;
   });
-  return places;
+  return paths;
 }
 
 void Encoder::write_table(std::string table) {

@@ -31,7 +31,7 @@ class Encoder {
   };
 
   std::string take_fragment(const Fragment& fragment, bool whole);
-  std::vector<Place> places_in(const Fragment& fragment) const;
+  std::vector<std::string> paths_in(const Fragment& fragment) const;
   void begin(const Features& features);
   void write_table(std::string table);
   void write_pending();

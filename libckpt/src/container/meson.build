@@ -5,6 +5,7 @@ core_sources += files(
   'content_hash.cpp',
   'encoder.cpp',
   'index.cpp',
+  'lineup.cpp',
   'message_pack.cpp',
   'node_table.cpp',
   'reader.cpp',

@@ -3,7 +3,6 @@
 #include <ckpt/walk.h>
 
 #include <algorithm>
-#include <map>
 
 #include "container/archive.h"
 #include "container/base.h"
@@ -15,10 +14,7 @@
 namespace ckpt::container {
 namespace {
 
-constexpr std::size_t kGlimpseElements = 64;
 constexpr std::size_t kTrialBytes = kSmallestPredictedBlob;
-// A blob is compared with one more candidate for each this many of its bytes.
-constexpr std::uint64_t kBytesPerCandidate = 32 << 10;
 constexpr int kLongestChain = 2;
 
 // Runs `look` for each number below `count`, on all cores.
@@ -57,132 +53,91 @@ bool is_clearly_better(const PendingBlob& proposed, const PendingBlob& current) 
   return trial_size(proposed) * 50 < trial_size(current) * 49;
 }
 
+bool is_worth_a_search(const Source& source) {
+  return source.size() >= kSmallestPredictedBlob && source.rereadable();
+}
+
 class Pairing {
  public:
-  Pairing(std::span<PendingBlob> blobs, std::span<const Place> places)
-      : blobs_(blobs), places_(places) {}
-
-  void run(const Work& work) {
-    gather_members();
-    in_parallel(members_.size(), work, [&](std::size_t i) { take_glimpse(members_[i]); });
-    for (Member& member : members_) pair(member);
-    in_parallel(members_.size(), work, [&](std::size_t i) { confirm(members_[i]); });
-  }
-
- private:
-  struct Member;
-
-  // The blobs of one shape that others may be predicted from.
-  struct Group {
-    std::size_t population = 0;
-    std::vector<const Member*> weights;
-    std::unordered_map<std::string, const Member*> by_name;
-    // Lists of averages follow the order of the weights, so the search goes on after the last find.
-    std::size_t cursor = 0;
-  };
-
-  struct Member {
-    std::uint32_t number;
-    Standing standing;
-    Group* group;
-    std::string glimpse{};  // A few elements from its middle.
-    const Member* partner = nullptr;
-    Predictor predictor = Predictor::none;
-    int chain = 0;
-  };
-
-  void gather_members() {
-    for (std::uint32_t number = 0; number < blobs_.size(); ++number) {
-      const Source& source = *blobs_[number].source;
-      if (source.size() < kSmallestPredictedBlob || !source.rereadable()) continue;
-      Group& group = groups_[places_[number].shape];
+  Pairing(std::span<PendingBlob> blobs, std::span<const std::string> paths) : blobs_(blobs) {
+    for (std::uint32_t number = 0; number < blobs.size(); ++number) {
+      if (!is_worth_a_search(*blobs[number].source)) continue;
+      const Likeness likeness{number, blobs[number].source.get(), blobs[number].dtype,
+                              paths[number]};
+      Group& group = groups_[likeness.element_count()];
       ++group.population;
-      members_.push_back({number, standing_of(places_[number].path), &group});
+      members_.push_back({likeness, standing_of(likeness.path), &group});
     }
     std::erase_if(members_, [](const Member& member) { return member.group->population < 2; });
     std::ranges::stable_sort(members_, {}, &Member::standing);
   }
 
-  void take_glimpse(Member& member) const {
-    const PendingBlob& blob = blobs_[member.number];
-    member.glimpse.resize(kGlimpseElements * codec::layout_of(blob.dtype).width);
-    const std::size_t size = member.glimpse.size();
-    blob.source->read(blob.source->size() / size / 2 * size, mutable_bytes_of(member.glimpse));
+  void run(const Work& work) {
+    in_parallel(members_.size(), work, [&](std::size_t i) { members_[i].take_glimpse(); });
+    for (Member& member : members_) pair(member);
+    in_parallel(members_.size(), work, [&](std::size_t i) { confirm(members_[i]); });
   }
 
-  DType dtype_of(const Member& member) const { return blobs_[member.number].dtype; }
-  const std::string& path_of(const Member& member) const { return places_[member.number].path; }
+ private:
+  struct Group {
+    std::size_t population = 0;
+    Lineup lineup;
+  };
 
-  bool may_refer(const Member& member, const Member& to) const {
-    return to.chain < kLongestChain && may_depend(path_of(member), path_of(to));
-  }
+  struct Member : Likeness {
+    Standing standing;
+    Group* group;
+    const Member* partner = nullptr;
+    int chain = 0;
 
-  int gain(const Member& member, const Member& from) const {
-    const Predictor predictor = codec::predictor_for(dtype_of(member), dtype_of(from));
-    if (predictor == Predictor::none || !may_refer(member, from)) return 0;
-    return codec::prediction_gain(bytes_of(member.glimpse), codec::layout_of(dtype_of(member)),
-                                  predictor, bytes_of(from.glimpse));
-  }
+    bool is_estimate() const { return standing != Standing::model && standing != Standing::moment; }
+    bool may_refer_to(const Member& other) const {
+      return other.chain < kLongestChain && may_depend(path, other.path);
+    }
+  };
 
   void pair(Member& member) {
-    const std::size_t width = member.glimpse.size() / kGlimpseElements;
-    // A constant stretch, such as zeros, says nothing about the rest.
-    const bool telling = member.glimpse.compare(width, member.glimpse.npos, member.glimpse, 0,
-                                                member.glimpse.size() - width) != 0;
-    const Member* twin = twins_.try_emplace({member.group, member.glimpse}, &member).first->second;
-    const bool is_estimate =
-        member.standing != Standing::model && member.standing != Standing::moment;
-    if (telling && twin != &member && dtype_of(*twin) == dtype_of(member) &&
-        may_refer(member, *twin)) {
+    Lineup& lineup = member.group->lineup;
+    const auto* twin = static_cast<const Member*>(lineup.twin_of(member));
+    if (twin && member.may_refer_to(*twin)) {
       member.partner = twin;
-    } else if (is_estimate) {
+    } else if (member.is_estimate()) {
       member.partner = find_weights(member);
     }
-    if (member.partner) {
-      member.chain = member.partner->chain + 1;
-      member.predictor = is_estimate
-                             ? codec::predictor_for(dtype_of(member), dtype_of(*member.partner))
-                             : Predictor::copy;
-    }
-    if (member.standing <= Standing::master) {
-      member.group->weights.push_back(&member);
-      // A later one of the same name is a master copy, which predicts an average better.
-      member.group->by_name[parameter_name(path_of(member))] = &member;
+    if (member.partner) member.chain = member.partner->chain + 1;
+    lineup.add_twin(member);
+    if (member.standing > Standing::master) return;
+    if (!member.partner) {
+      lineup.add_candidate(member);
+    } else if (member.dtype != member.partner->dtype) {
+      masters_.try_emplace(member.partner, &member);
     }
   }
 
   const Member* find_weights(const Member& member) const {
-    Group& group = *member.group;
-    const auto named = group.by_name.find(parameter_name(path_of(member)));
-    if (named != group.by_name.end() && gain(member, *named->second) > 0) return named->second;
-    // Without a telling name or standing, it is most likely a weight itself.
-    if (member.standing == Standing::unknown && section_of(path_of(member)).empty()) return nullptr;
-
-    const std::size_t start = group.cursor;
-    const std::size_t candidates = std::min<std::uint64_t>(
-        group.weights.size(), 2 + blobs_[member.number].source->size() / kBytesPerCandidate);
-    const Member* best = nullptr;
-    int most = 0;
-    for (std::size_t i = 0; i < candidates; ++i) {
-      const std::size_t position = (start + i) % group.weights.size();
-      const Member& candidate = *group.weights[position];
-      if (member.standing == Standing::unknown &&
-          section_of(path_of(member)) == section_of(path_of(candidate))) {
-        continue;
-      }
-      if (const int saved = gain(member, candidate); saved > most) {
-        most = saved;
-        best = &candidate;
-        group.cursor = position + 1;
-      }
-    }
-    return best;
+    // Without a telling name, it is most likely a weight itself, and so are its neighbours.
+    const bool is_weight = member.standing < Standing::master;
+    const std::string_view section = section_of(member.path);
+    if (is_weight && section.empty()) return nullptr;
+    const auto* nearest = static_cast<const Member*>(
+        member.group->lineup.nearest_to(member, [&](const Likeness& other) {
+          return member.may_refer_to(static_cast<const Member&>(other)) &&
+                 !(is_weight && section == section_of(other.path));
+        }));
+    // A master copy predicts an average better than the weights that were rounded from it.
+    const auto master = masters_.find(nearest);
+    const bool has_better = master != masters_.end() && member.may_refer_to(*master->second) &&
+                            member.gain_from(*master->second) > member.gain_from(*nearest);
+    return has_better ? master->second : nearest;
   }
 
   void confirm(const Member& member) const {
     if (!member.partner) return;
+    const Predictor predictor = member.is_estimate()
+                                    ? codec::predictor_for(member.dtype, member.partner->dtype)
+                                    : Predictor::copy;
     PendingBlob& blob = blobs_[member.number];
-    const Reference reference{member.predictor, false, member.partner->number};
+    const Reference reference{predictor, false, member.partner->number};
     const SourcePtr& source = blobs_[member.partner->number].source;
     if (!is_clearly_better({blob.source, blob.dtype, reference, source}, blob)) return;
     blob.reference = reference;
@@ -190,10 +145,9 @@ class Pairing {
   }
 
   std::span<PendingBlob> blobs_;
-  std::span<const Place> places_;
-  std::map<Shape, Group> groups_;
+  std::unordered_map<std::uint64_t, Group> groups_;  // By element count.
   std::vector<Member> members_;
-  std::map<std::pair<const Group*, std::string_view>, const Member*> twins_;
+  std::unordered_map<const Member*, const Member*> masters_;  // By their weights.
 };
 
 }  // namespace
@@ -208,44 +162,73 @@ Base::Base(const std::filesystem::path& wanted) {
     return open_archive(file, path, {}, false);
   });
   link_ = {path.filename(), opened.identity};
+  blobs_ = opened.blobs;
   std::unordered_map<const Source*, std::uint32_t> numbers;
-  for (const SourcePtr& blob : opened.blobs) numbers.emplace(blob.get(), numbers.size());
+  for (const SourcePtr& blob : blobs_) numbers.emplace(blob.get(), numbers.size());
+  std::vector<bool> listed(blobs_.size());
   for (const NamedTensor& named : tensors(opened.checkpoint.root)) {
     const Tensor& tensor = named.tensor();
     if (!tensor.source) continue;
-    by_path_.emplace(named.path,
-                     Entry{tensor.source, tensor.dtype, numbers.at(tensor.source.get())});
+    const Likeness likeness{numbers.at(tensor.source.get()), tensor.source.get(), tensor.dtype};
+    auto& [key, entry] = *by_path_.emplace(named.path, likeness).first;
+    entry.path = key;
+    if (listed[entry.number] || !is_worth_a_search(*entry.source)) continue;
+    listed[entry.number] = true;
+    groups_[entry.element_count()].unseen.push_back(&entry);
   }
 }
 
-std::optional<PendingBlob> Base::offer(const std::string& path, const PendingBlob& blob) const {
-  const auto found = by_path_.find(path);
-  if (found == by_path_.end()) return std::nullopt;
-  const auto& [source, dtype, number] = found->second;
-  const Predictor predictor = codec::predictor_for(blob.dtype, dtype);
+std::optional<PendingBlob> Base::offer(const Likeness* entry, const PendingBlob& blob) const {
+  if (!entry) return std::nullopt;
+  const Predictor predictor = codec::predictor_for(blob.dtype, entry->dtype);
   if (predictor == Predictor::none ||
-      source->size() != codec::reference_size(predictor, blob.source->size())) {
+      entry->source->size() != codec::reference_size(predictor, blob.source->size())) {
     return std::nullopt;
   }
-  return PendingBlob{blob.source, blob.dtype, {predictor, true, number}, source};
+  return PendingBlob{
+      blob.source, blob.dtype, {predictor, true, entry->number}, blobs_[entry->number]};
 }
 
-void refer_within_file(std::span<PendingBlob> blobs, std::span<const Place> places,
-                       const Work& work) {
-  Pairing(blobs, places).run(work);
+const Likeness* Base::counterpart(const PendingBlob& blob, const std::string& path,
+                                  const Work& work) {
+  if (const auto same = by_path_.find(path); same != by_path_.end()) return &same->second;
+  if (!is_worth_a_search(*blob.source)) return nullptr;
+  Likeness seeker{0, blob.source.get(), blob.dtype, path};
+  const auto group = groups_.find(seeker.element_count());
+  if (group == groups_.end()) return nullptr;
+  const std::vector<Likeness*> unseen = std::exchange(group->second.unseen, {});
+  in_parallel(unseen.size(), work, [&](std::size_t i) { unseen[i]->take_glimpse(); });
+  Lineup& lineup = group->second.lineup;
+  for (const Likeness* entry : unseen) {
+    lineup.add_twin(*entry);
+    lineup.add_candidate(*entry);
+  }
+  seeker.take_glimpse();
+  const Likeness* twin = lineup.twin_of(seeker);
+  if (twin || standing_of(path) == Standing::moment) return twin;
+  return lineup.nearest_to(seeker, [](const Likeness&) { return true; });
 }
 
-void refer_to_base(std::span<PendingBlob> blobs, std::span<const Place> places, const Base& base,
-                   const Work& work) {
+void Base::refer_to(std::span<PendingBlob> blobs, std::span<const std::string> paths,
+                    const Work& work) {
+  std::vector<const Likeness*> counterparts(blobs.size());
+  for (std::size_t i = 0; i < blobs.size(); ++i) {
+    counterparts[i] = counterpart(blobs[i], paths[i], work);
+  }
   in_parallel(blobs.size(), work, [&](std::size_t number) {
     PendingBlob& blob = blobs[number];
-    std::optional<PendingBlob> offered = base.offer(places[number].path, blob);
+    std::optional<PendingBlob> offered = offer(counterparts[number], blob);
     if (!offered) return;
     // Each chunk decides for itself anyway; a trial only spares reading a useless reference.
     const bool worth_a_trial = blob.reference_source ||
                                (blob.source->size() > 8 * kBlockSize && blob.source->rereadable());
     if (!worth_a_trial || is_clearly_better(*offered, blob)) blob = std::move(*offered);
   });
+}
+
+void refer_within_file(std::span<PendingBlob> blobs, std::span<const std::string> paths,
+                       const Work& work) {
+  Pairing(blobs, paths).run(work);
 }
 
 }  // namespace ckpt::container

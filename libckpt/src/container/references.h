@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "container/index.h"
+#include "container/lineup.h"
 
 namespace ckpt::container {
 
@@ -24,37 +25,35 @@ class Base {
   explicit Base(const std::filesystem::path& wanted);
 
   const BaseLink& link() const { return link_; }
-  // The blob with the base's tensor at `path` as its reference, if that has the same type and size.
-  std::optional<PendingBlob> offer(const std::string& path, const PendingBlob& blob) const;
+  // Prefers the base wherever a sample shows it to be better than what a blob has.
+  void refer_to(std::span<PendingBlob> blobs, std::span<const std::string> paths, const Work& work);
 
  private:
-  struct Entry {
-    SourcePtr source;
-    DType dtype;
-    std::uint32_t number;
+  // A glimpse costs a whole chunk, so it is taken only once somebody searches the group.
+  struct Group {
+    std::vector<Likeness*> unseen;
+    Lineup lineup;
   };
 
+  // The tensor at the same path or else, since wrappers and adapters rename them, one that is like
+  // the blob.
+  const Likeness* counterpart(const PendingBlob& blob, const std::string& path, const Work& work);
+  // The blob with `entry` as its reference, if their types and sizes fit.
+  std::optional<PendingBlob> offer(const Likeness* entry, const PendingBlob& blob) const;
+
   BaseLink link_;
-  std::unordered_map<std::string, Entry> by_path_;
+  std::vector<SourcePtr> blobs_;
+  std::unordered_map<std::string, Likeness> by_path_;
+  std::unordered_map<std::uint64_t, Group> groups_;  // By element count.
 };
 
-// A blob's first place in the tree.
-struct Place {
-  std::string path;
-  Shape shape;
-};
-
-// Smaller blobs are not predicted from others of their file: finding the pair would cost more time
+// Smaller blobs are predicted only from the same path in a base: a search would cost more time
 // than it could save bytes.
 inline constexpr std::uint64_t kSmallestPredictedBlob = 8 << 10;
 
 // Pairs master copies and averages with their weights, and equal blobs with each other. The numbers
 // of `blobs` are their positions.
-void refer_within_file(std::span<PendingBlob> blobs, std::span<const Place> places,
+void refer_within_file(std::span<PendingBlob> blobs, std::span<const std::string> paths,
                        const Work& work);
-
-// Prefers the base wherever a sample shows it to be better than what a blob has.
-void refer_to_base(std::span<PendingBlob> blobs, std::span<const Place> places, const Base& base,
-                   const Work& work);
 
 }  // namespace ckpt::container

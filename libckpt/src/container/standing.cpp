@@ -40,26 +40,51 @@ Standing standing_by_words(const Words& words) {
   return Standing::unknown;
 }
 
-bool is_model(std::string_view section) {
-  const Words words = words_of(section);
-  return standing_by_words(words) == Standing::unknown &&
-         has_any(words, {"model", "module", "net", "network", "weights", "params", "state"});
+bool has_only(const Words& words, std::initializer_list<std::string_view> allowed) {
+  return std::ranges::all_of(
+      words, [&](const std::string& word) { return std::ranges::count(allowed, word) > 0; });
+}
+
+// Whether a section is the model, a model, or something else.
+Standing standing_of_section(std::string_view section) {
+  const Words words = words_of(section.substr(section.rfind('/') + 1));
+  const bool is_a_model = has_any(words, {"model", "module", "net", "network", "weights", "params",
+                                          "state", "generator", "student", "policy"}) &&
+                          !has_any(words, {"target", "teacher"}) &&
+                          standing_by_words(words) == Standing::unknown;
+  if (!is_a_model) return Standing::unknown;
+  return has_only(words,
+                  {"model", "module", "net", "network", "weights", "params", "state", "dict"})
+             ? Standing::model
+             : Standing::named_model;
 }
 
 }  // namespace
 
 std::string_view section_of(std::string_view path) {
-  const std::size_t slash = path.find('/');
-  return path.substr(0, slash == path.npos ? 0 : slash);
+  std::size_t end = 0;
+  for (std::size_t start = 0, slash = 0; (slash = path.find('/', start)) != path.npos;
+       start = slash + 1) {
+    end = slash;
+    const Words words = words_of(path.substr(start, slash - start));
+    if (!has_only(words, {"checkpoint", "ckpt", "app", "train", "state"})) break;
+  }
+  return path.substr(0, end);
 }
 
 Standing standing_of(std::string_view path) {
   const Standing standing = standing_by_words(words_of(path));
-  return standing == Standing::unknown && is_model(section_of(path)) ? Standing::model : standing;
+  if (standing != Standing::unknown) return standing;
+  const std::string_view section = section_of(path);
+  return standing_of_section(section.empty() ? path.substr(0, path.find('.')) : section);
 }
 
 bool may_depend(std::string_view path, std::string_view reference_path) {
-  return section_of(path) == section_of(reference_path) || !is_model(section_of(path));
+  const std::string_view section = section_of(path), other = section_of(reference_path);
+  if (section == other) return true;
+  const Standing standing = standing_of_section(section);
+  return standing == Standing::unknown ||
+         (standing == Standing::named_model && standing_of_section(other) == Standing::model);
 }
 
 std::string parameter_name(std::string_view path) {

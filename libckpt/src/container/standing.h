@@ -9,11 +9,19 @@
 namespace ckpt::container {
 
 // A tensor is predicted only from tensors that stand before it, or level with it.
-enum class Standing : std::uint8_t { model, unknown, master, average, moment };
+enum class Standing : std::uint8_t {
+  model,
+  named_model,  // As in "best_model" or "generator_state_dict".
+  unknown,
+  master,
+  average,
+  moment,
+};
 
 Standing standing_of(std::string_view path);
 
-// The first key of a path; empty if that is the tensor's own.
+// A path up to its first key that is no mere wrapper, such as "checkpoint". It never has the
+// tensor's own key, and so may be empty.
 std::string_view section_of(std::string_view path);
 
 // False where that would make loading the model alone read something outside it.
