@@ -54,6 +54,26 @@ Job converting_into_a_new_directory() {
           }};
 }
 
+Job replacing_shards() {
+  const auto model = [](unsigned step) -> Node {
+    return Map{{"a", state(step)["weight"]}, {"b", state(step + 2)["weight"]}};
+  };
+  const auto export_from = [](const fs::path& source) {
+    const ConvertOptions options{.max_shard_size = 1, .replace = true};
+    convert(plan_conversion(source, source.parent_path() / "hub", options), options);
+  };
+  return {"shards",
+          [=](const fs::path& at) {
+            save({model(1)}, at / "a.pt");
+            export_from(at / "a.pt");
+            save({model(2)}, at / "a.pt");
+          },
+          [=](const fs::path& at) { export_from(at / "a.pt"); },
+          [=](const fs::path& at, bool acknowledged) {
+            return holds(at / "hub", model(2)) || (!acknowledged && holds(at / "hub", model(1)));
+          }};
+}
+
 // Trains to `step`, keeping one checkpoint. Returns the step that it resumed from.
 std::int64_t train(const fs::path& at, std::optional<std::int64_t> step, bool in_background) {
   std::int64_t value = 0;
@@ -230,7 +250,8 @@ TEST_P(Faults, ShortAndInterruptedTransfersAreCompleted) {
 
 INSTANTIATE_TEST_SUITE_P(Jobs, Faults,
                          ::testing::Values(replacing_a_file(), converting_into_a_new_directory(),
-                                           rotating(false), rotating(true), collecting()),
+                                           replacing_shards(), rotating(false), rotating(true),
+                                           collecting()),
                          ::testing::PrintToStringParamName());
 
 // Large files are written by a second thread, past the page cache where that pays.

@@ -82,6 +82,12 @@ void rename(const Path& from, const Path& to, bool replace) {
   if (result != 0) fail_with_errno("rename into place", to);
 }
 
+bool add_name(const Path& file, const Path& name) {
+  if (system().link(file.c_str(), name.c_str()) == 0) return true;
+  if (!is_unsupported(errno)) fail_with_errno("create the link", name);
+  return false;
+}
+
 Path read_link(const Path& link) {
   std::string target(PATH_MAX, '\0');
   const ssize_t length = system().readlink(link.c_str(), mutable_bytes_of(target));

@@ -26,6 +26,8 @@ bool remove_tree(const Path& path);
 // Atomic, but durable only after sync_directory(). Without `replace`, a taken name is EEXIST.
 void rename(const Path& from, const Path& to, bool replace);
 
+// A hard link, durable only after sync_directory(). False if the file system has none.
+bool add_name(const Path& file, const Path& name);
 Path read_link(const Path& link);
 // Where `path` leads if it is a link, and otherwise `path`.
 Path follow_links(Path path);

@@ -35,34 +35,51 @@ std::filesystem::perms permissions_for(const OutputOptions& options,
   return replaced->permissions & (options.permissions | std::filesystem::perms(0711));
 }
 
+// Fills a temporary and makes its contents durable.
+class TemporaryFile final : public OutputStream {
+ public:
+  TemporaryFile(Temporary& temporary, std::filesystem::perms permissions)
+      : file_(create_locked(temporary, permissions)), writer_(file_) {}
+
+  File& file() { return file_; }
+
+  std::string name() const override { return file_.name(); }
+  void write(Bytes bytes) override { writer_.write(bytes); }
+  void commit() override {
+    writer_.finish();
+    file_.sync();
+  }
+
+ private:
+  File file_;
+  WriteBehind writer_;
+};
+
 class AtomicFile final : public OutputStream {
  public:
   AtomicFile(const Path& path, const OutputOptions& options, const std::optional<Status>& replaced)
       : replace_(options.replace),
         temporary_(path),
-        file_(create_locked(temporary_, permissions_for(options, replaced))),
-        writer_(file_) {
+        output_(temporary_, permissions_for(options, replaced)) {
+    if (!replaced) return;
     // Undoes the umask. Some file systems have no permissions to set.
-    if (replaced)
-      system().fchmod(file_.descriptor(), static_cast<mode_t>(permissions_for(options, replaced)));
+    system().fchmod(output_.file().descriptor(),
+                    static_cast<mode_t>(permissions_for(options, replaced)));
   }
 
-  std::string name() const override { return temporary_.destination(); }
-  void write(Bytes bytes) override { writer_.write(bytes); }
-
+  std::string name() const override { return output_.name(); }
+  void write(Bytes bytes) override { output_.write(bytes); }
   void commit() override {
-    writer_.finish();
-    file_.sync();
+    output_.commit();
     temporary_.publish(replace_);
-    file_.close();
+    output_.file().close();
     sync_directory(directory_of(temporary_.destination()));
   }
 
  private:
   bool replace_;
   Temporary temporary_;
-  File file_;
-  WriteBehind writer_;
+  TemporaryFile output_;
 };
 
 class PipeOutput final : public OutputStream {
@@ -114,6 +131,14 @@ std::unique_ptr<OutputStream> open_output(const Path& path, const OutputOptions&
     throw Error(ErrorKind::io, "already exists", EEXIST).in_file(path.string());
   }
   return std::make_unique<AtomicFile>(path, options, existing);
+}
+
+void stage(Temporary& temporary, std::filesystem::perms permissions,
+           const std::function<void(OutputStream&)>& write) {
+  TemporaryFile output(temporary, permissions);
+  write(output);
+  output.commit();
+  output.file().close();
 }
 
 void write_file(const Path& path, std::string_view contents) {

@@ -17,6 +17,11 @@ struct OutputOptions {
 // are. Small writes are gathered.
 std::unique_ptr<OutputStream> open_output(const Path& path, const OutputOptions& options = {});
 
+class Temporary;
+// For files that are published together: creates `temporary` and makes its contents durable.
+void stage(Temporary& temporary, std::filesystem::perms permissions,
+           const std::function<void(OutputStream&)>& write);
+
 // Atomically and durably.
 void write_file(const Path& path, std::string_view contents);
 

@@ -24,16 +24,36 @@ using safetensors::Contents;
 
 Path index_of(const Path& path) { return path.string() + std::string(kIndexSuffix); }
 
-std::string shard_name(const Path& path, std::size_t number, std::size_t count) {
-  return fmt::format("{}-{:05}-of-{:05}.safetensors", path.stem().string(), number, count);
+// Shards have a tag in their names while those of an older model have the customary ones.
+std::vector<Path> shard_paths(const Path& path, std::size_t count, std::string_view tag = {}) {
+  std::vector<Path> paths;
+  paths.reserve(count);
+  for (std::size_t number = 1; number <= count; ++number) {
+    paths.push_back(path.parent_path() / fmt::format("{}-{:05}-of-{:05}{}.safetensors",
+                                                     path.stem().string(), number, count, tag));
+  }
+  return paths;
 }
 
-bool is_shard_of(const Path& path, std::string name) {
-  if (name.size() != shard_name(path, 0, 0).size()) return false;
+std::string tag(unsigned number) { return fmt::format(".new{:05}", number); }
+
+bool is_shard_of(const Path& path, const std::string& name) {
+  const std::string stem = path.stem();
+  if (!name.starts_with(stem)) return false;
   const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
-  const auto stem_size = static_cast<std::ptrdiff_t>(path.stem().string().size());
-  std::replace_if(name.begin() + stem_size, name.end(), is_digit, '0');
-  return name == shard_name(path, 0, 0);
+  std::string rest = name.substr(stem.size());
+  std::ranges::replace_if(rest, is_digit, '0');
+  return rest == "-00000-of-00000.safetensors" ||
+         rest == fmt::format("-00000-of-00000{}.safetensors", tag(0));
+}
+
+std::vector<Path> unused_shard_paths(const Path& path, std::size_t count) {
+  const auto is_taken = [](const Path& shard) { return io::link_status_of(shard).has_value(); };
+  std::vector<Path> paths = shard_paths(path, count);
+  for (unsigned number = 1; std::ranges::any_of(paths, is_taken); ++number) {
+    paths = shard_paths(path, count, tag(number));
+  }
+  return paths;
 }
 
 std::uint64_t data_size(const Map& tensors) {
@@ -67,42 +87,23 @@ class Staging {
 
   void add(const Path& path, const std::function<void(OutputStream&)>& write) {
     io::Temporary& file = files_.emplace_back(path);
-    try {
-      file.create([] {});
-      const auto output = io::open_output(file.path(), {.permissions = options_.permissions});
-      write(*output);
-      output->commit();
-    } catch (const Error& error) {
-      if (!error.file().empty() && error.file() != file.path()) throw;
-      throw Error(error.kind(), error.cause(), error.system_code())
-          .at_path(error.path())
-          .in_file(path.string());
-    }
+    naming_file(path.string(), [&] { io::stage(file, options_.permissions, write); });
     size_ += io::status_of(file.path()).value_or(io::Status()).size;
   }
 
-  // The last file is the entrance to the others. The `old` files go once they are not needed.
-  void publish(std::set<Path> old) {
+  // The last file is the entrance to the others, so its rename alone switches to the new model.
+  void publish() {
     const Path directory = io::directory_of(files_.back().destination());
-    // An old index must not lead to a mix of old and new shards.
-    if (files_.size() > 1 && io::link_status_of(files_.front().destination()) && options_.replace) {
-      io::remove_file(files_.back().destination());
-      io::sync_directory(directory);
-    }
     std::size_t published = 0;
     try {
-      for (; published < files_.size(); ++published) {
-        if (published + 1 == files_.size()) io::sync_directory(directory);
-        files_[published].publish(options_.replace);
-      }
+      for (; published + 1 < files_.size(); ++published) files_[published].publish(false);
+      if (published > 0) io::sync_directory(directory);
+      files_.back().publish(options_.replace);
     } catch (const Error&) {
       while (published > 0) io::remove_file(files_[--published].destination());
       throw;
     }
     io::sync_directory(directory);
-    for (const io::Temporary& file : files_) old.erase(file.destination());
-    for (const Path& path : old) io::remove_file(path);
-    if (!old.empty()) io::sync_directory(directory);
   }
 
  private:
@@ -111,34 +112,78 @@ class Staging {
   std::uint64_t size_ = 0;
 };
 
-void stage_shards(Contents whole, std::vector<Map> shards, const Path& path, const Work& work,
-                  Staging& staging) {
-  const std::uint64_t total = data_size(whole.tensors);
-  // The envelope speaks of all the shards, so it goes into the index.
-  Map about{{"total_size", total}};
-  if (const Node* envelope = whole.metadata.find(safetensors::kEnvelopeKey)) {
-    about.set(safetensors::kEnvelopeKey, *envelope);
-    whole.metadata.erase(safetensors::kEnvelopeKey);
+// A model, split.
+class Shards {
+ public:
+  Shards(Contents whole, std::vector<Map> parts)
+      : total_(data_size(whole.tensors)),
+        about_{{"total_size", total_}},
+        metadata_(std::move(whole.metadata)),
+        parts_(std::move(parts)) {
+    // The envelope speaks of all the shards, so it goes into the index.
+    if (const Node* envelope = metadata_.find(safetensors::kEnvelopeKey)) {
+      about_.set(safetensors::kEnvelopeKey, *envelope);
+      metadata_.erase(safetensors::kEnvelopeKey);
+    }
   }
-  std::uint64_t before = 0;
-  Work overall{.threads = work.threads};
-  if (work.progress) {
-    overall.progress = [&](std::uint64_t done, std::uint64_t) {
-      work.progress(before + done, total);
-    };
+
+  void stage(std::span<const Path> paths, const Work& work, Staging& staging) const {
+    std::uint64_t before = 0;
+    Work overall{.threads = work.threads};
+    if (work.progress) {
+      overall.progress = [&](std::uint64_t done, std::uint64_t) {
+        work.progress(before + done, total_);
+      };
+    }
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      staging.add(paths[i], [&](OutputStream& output) {
+        safetensors::write_file({parts_[i], metadata_}, output, overall);
+      });
+      before += data_size(parts_[i]);
+    }
   }
-  Map weight_map;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    const Node name = shard_name(path, i + 1, shards.size());
-    const Contents shard{std::move(shards[i]), whole.metadata};
-    for (const Map::Entry& entry : shard.tensors) weight_map.set(entry.key, name);
-    staging.add(path.parent_path() / name.as_text(),
-                [&](OutputStream& output) { safetensors::write_file(shard, output, overall); });
-    before += data_size(shard.tensors);
+
+  void write_index(std::span<const Path> paths, OutputStream& output) const {
+    Map weight_map;
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      const Node name = paths[i].filename().string();
+      for (const Map::Entry& entry : parts_[i]) weight_map.set(entry.key, name);
+    }
+    output.write(
+        bytes_of(to_json(Map{{"metadata", about_}, {"weight_map", std::move(weight_map)}}) + '\n'));
   }
-  const std::string index =
-      to_json(Map{{"metadata", std::move(about)}, {"weight_map", std::move(weight_map)}}) + '\n';
-  staging.add(index_of(path), [&](OutputStream& output) { output.write(bytes_of(index)); });
+
+ private:
+  std::uint64_t total_;
+  Map about_, metadata_;
+  std::vector<Map> parts_;
+};
+
+// Removes what is left of other models at `path`, whose entrance is now `entrance`.
+void remove_others(const Path& path, const Path& entrance, std::span<const Path> shards) {
+  std::set<Path> others;
+  for (const Path& shard : existing_shards(path)) others.insert(shard);
+  others.erase(entrance);
+  for (const Path& shard : shards) others.erase(shard);
+  for (const Path& other : others) io::remove_file(other);
+  // transformers would prefer a single old file to the new shards.
+  if (entrance != path && io::remove_file(path)) io::sync_directory(io::directory_of(path));
+}
+
+// The index must lead to whole shards throughout, so each has both names for a moment. Without hard
+// links they keep their tags.
+void drop_tags(const Shards& shards, std::span<const Path> tagged, const Path& path,
+               const SaveOptions& options) {
+  const std::vector<Path> customary = shard_paths(path, tagged.size());
+  if (customary.front() == tagged.front()) return;
+  for (std::size_t i = 0; i < tagged.size(); ++i) {
+    if (!io::add_name(tagged[i], customary[i])) return;
+  }
+  io::sync_directory(io::directory_of(path));
+  const auto index = io::open_output(index_of(path), {.permissions = options.permissions});
+  shards.write_index(customary, *index);
+  index->commit();
+  for (const Path& shard : tagged) io::remove_file(shard);
 }
 
 }  // namespace
@@ -156,24 +201,28 @@ std::vector<Path> existing_shards(const Path& path) {
 Sharded save_sharded(const Checkpoint& checkpoint, const Path& path, std::uint64_t largest_shard,
                      const SaveOptions& options, const std::function<void()>& check) {
   Contents whole = naming_file(path.string(), [&] { return safetensors::flatten(checkpoint); });
-  std::vector<Map> shards = split(whole.tensors, largest_shard);
-  const std::size_t count = shards.size();
+  std::vector<Map> parts = split(whole.tensors, largest_shard);
   Staging staging(options);
-  if (count == 1) {
+  if (parts.size() == 1) {
     staging.add(
         path, [&](OutputStream& output) { safetensors::write_file(whole, output, options.work); });
-  } else {
-    stage_shards(std::move(whole), std::move(shards), path, options.work, staging);
+    check();
+    staging.publish();
+    if (options.replace) remove_others(path, path, {});
+    return {path, 0, staging.size()};
   }
+  const std::vector<Path> paths =
+      options.replace ? unused_shard_paths(path, parts.size()) : shard_paths(path, parts.size());
+  const Shards shards(std::move(whole), std::move(parts));
+  shards.stage(paths, options.work, staging);
+  staging.add(index_of(path), [&](OutputStream& output) { shards.write_index(paths, output); });
   check();
-  std::set<Path> old;
+  staging.publish();
   if (options.replace) {
-    for (const Path& shard : existing_shards(path)) old.insert(shard);
-    // transformers would prefer a single old file to the new shards.
-    if (io::link_status_of(path)) old.insert(path);
+    remove_others(path, index_of(path), paths);
+    drop_tags(shards, paths, path, options);
   }
-  staging.publish(std::move(old));
-  return {count == 1 ? path : index_of(path), count == 1 ? 0 : count, staging.size()};
+  return {index_of(path), paths.size(), staging.size()};
 }
 
 }  // namespace ckpt::formats::huggingface

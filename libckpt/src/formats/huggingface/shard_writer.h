@@ -16,7 +16,8 @@ struct Sharded {
 };
 
 // No file gets its name until all are durable and `check` has passed, and the index comes last.
-// With `options.replace`, what an earlier save left is removed.
+// With `options.replace`, what an earlier save left is removed, and a crash at any point leaves the
+// old model or the new one.
 Sharded save_sharded(const Checkpoint& checkpoint, const std::filesystem::path& path,
                      std::uint64_t largest_shard, const SaveOptions& options,
                      const std::function<void()>& check);
