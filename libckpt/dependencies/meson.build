@@ -43,6 +43,7 @@ fmt_dep = found['fmt']
 xxhash_dep = dependency('libxxhash', include_type: 'system')
 core_deps = [
   dependency('threads'),
+  meson.get_compiler('cpp').find_library('resolv'),  # The C library keeps base64 there.
   fmt_dep,
   xxhash_dep,
   found['libcbor'],

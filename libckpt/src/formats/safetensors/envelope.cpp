@@ -1,9 +1,9 @@
 #include "formats/safetensors/envelope.h"
 
+#include <resolv.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 
 #include "container/node_table.h"
 #include "core/bytes.h"
@@ -12,35 +12,19 @@
 namespace ckpt::formats::safetensors {
 namespace {
 
-constexpr std::string_view kBase64 =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-// Both without '=' for padding.
-std::string to_base64(std::string bytes) {
-  const std::size_t length = ceil_div(bytes.size() * 4, 3);
-  bytes.resize(ceil_div(bytes.size(), 3) * 3);
-  std::string text(bytes.size() / 3 * 4, '\0');
-  for (std::size_t in = 0, out = 0; in < bytes.size(); in += 3) {
-    const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(bytes[in + i]); };
-    const unsigned group = byte(0) << 16 | byte(1) << 8 | byte(2);
-    for (const unsigned shift : {18, 12, 6, 0}) text[out++] = kBase64[group >> shift & 63];
-  }
-  text.resize(length);
+std::string to_base64(std::string_view bytes) {
+  std::string text(ceil_div(bytes.size(), 3) * 4, '\0');
+  b64_ntop(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), text.data(),
+           text.size() + 1);
   return text;
 }
 
-std::string from_base64(std::string text) {
-  const std::size_t length = text.size() * 3 / 4;
-  text.resize(ceil_div(text.size(), 4) * 4);
-  std::array<unsigned char, 256> values{};
-  for (std::size_t i = 0; i < kBase64.size(); ++i) values[kBase64[i]] = i;
-  std::string bytes(text.size() / 4 * 3, '\0');
-  for (std::size_t in = 0, out = 0; out < bytes.size(); in += 4) {
-    const auto digit = [&](std::size_t i) { return values[text[in + i] & 0xff]; };
-    const unsigned group = digit(0) << 18 | digit(1) << 12 | digit(2) << 6 | digit(3);
-    for (const unsigned shift : {16, 8, 0}) bytes[out++] = static_cast<char>(group >> shift);
-  }
-  bytes.resize(length);
+std::string from_base64(const std::string& text) {
+  std::string bytes(text.size(), '\0');
+  const int size =
+      b64_pton(text.c_str(), reinterpret_cast<unsigned char*>(bytes.data()), bytes.size());
+  if (size < 0) fail(ErrorKind::mismatch, "it is not base64");
+  bytes.resize(size);
   return bytes;
 }
 
@@ -58,11 +42,11 @@ std::string to_text(const Envelope& envelope) {
   for (const auto [number, original] : envelope.copies) {
     copies.push_back(Node::tuple({number, original}));
   }
-  std::string table = container::encode_tree(Map{{"tree", Node::bytes(envelope.tree)},
-                                                 {"metadata", envelope.metadata},
-                                                 {"fingerprint", envelope.fingerprint},
-                                                 {"copies", Node::list(std::move(copies))}});
-  const std::string digits = to_base64(std::move(table));
+  const std::string table = container::encode_tree(Map{{"tree", Node::bytes(envelope.tree)},
+                                                       {"metadata", envelope.metadata},
+                                                       {"fingerprint", envelope.fingerprint},
+                                                       {"copies", Node::list(std::move(copies))}});
+  const std::string digits = to_base64(table);
   return checksum_prefix(digits) + digits;
 }
 
