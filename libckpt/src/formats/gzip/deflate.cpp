@@ -28,19 +28,24 @@ std::uint8_t* octets(Bytes bytes) {
 void deflate_blocks(Bytes raw, Buffer& out) {
   // On floats, level 1 is as small as any other, and as fast as level 0.
   thread_local const Buffer level_memory(ISAL_DEF_LVL1_LARGE);
-  const MutableBytes room = out.extend(raw.size() + raw.size() / 1000 + ISAL_DEF_MAX_HDR_SIZE);
+  const MutableBytes room = out.extend(raw.size() + raw.size() / 8 + 4 * ISAL_DEF_MAX_HDR_SIZE);
   isal_zstream stream;
-  isal_deflate_stateless_init(&stream);
+  isal_deflate_init(&stream);
   stream.level = 1;
   stream.level_buf = octets(level_memory.bytes());
   stream.level_buf_size = level_memory.size();
-  stream.flush = FULL_FLUSH;
-  stream.next_in = octets(raw);
-  stream.avail_in = raw.size();
+  stream.flush = SYNC_FLUSH;
   stream.next_out = octets(room);
   stream.avail_out = room.size();
-  if (const int status = isal_deflate_stateless(&stream); status != COMP_OK) {
-    fail(ErrorKind::io, "ISA-L cannot deflate (status {})", status);
+  // Where a long input has no history, ISA-L enters the address of `stream` into its hash table,
+  // and the result would vary from run to run. So a few bytes go first.
+  const std::size_t start = std::min<std::size_t>(raw.size(), 16);
+  for (const Bytes part : {raw.first(start), raw.subspan(start)}) {
+    stream.next_in = octets(part);
+    stream.avail_in = part.size();
+    if (const int status = isal_deflate(&stream); status != COMP_OK || stream.avail_out == 0) {
+      fail(ErrorKind::io, "ISA-L cannot deflate (status {})", status);
+    }
   }
   out.resize(out.size() - stream.avail_out);
 }
