@@ -122,3 +122,12 @@ def test_npz_refuses_other_dtypes_before_writing(ckpt, saved, converted):
         assert words in result.stderr
     cast = converted(source, "npz", options=["--dtype", "float32"])
     assert np.load(cast)["model/w"].tolist() == [1, 1]
+
+
+def test_a_tree_without_tensors_is_an_empty_npz_that_still_holds_it(ckpt, tmp_path):
+    torch.save({"step": 1, "losses": [0.5]}, tmp_path / "a.pt")
+    ckpt("convert", tmp_path / "a.pt", "--to", "npz")
+    ckpt("convert", tmp_path / "a.npz", tmp_path / "b.pt")
+    with np.load(tmp_path / "a.npz") as arrays:
+        assert not arrays.files
+    assert torch.load(tmp_path / "b.pt") == {"step": 1, "losses": [0.5]}

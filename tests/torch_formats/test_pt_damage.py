@@ -129,6 +129,7 @@ SET_OF_LIST = b"cbuiltins\nset\nq\x00](" + b"N" * 10_000 + b"e\x85q\x01"
         pytest.param(b"\x80\x02(Nh\x05t.", "malformed", id="unknown memo slot"),
         pytest.param(b"\x80\x02NNNs.", "malformed", id="item of None"),
         pytest.param(b"\x80\x02cjoblib.numpy_pickle\nA\n\x00", "joblib", id="joblib"),
+        pytest.param(b"(dp0\nVloss\np1\nF0.5\ns.", "protocol 0", id="text"),
     ],
 )
 def test_malformed_pickles_are_refused(ckpt, file_of, data, words):

@@ -42,6 +42,12 @@ bool is_markup(std::string_view head) {
          head.find('\0') == head.npos;
 }
 
+// A container or a class, and then its place in the memo, as a line of text.
+bool is_text_pickle(std::string_view head) {
+  return head.find_first_of("(c") == 0 &&
+         (head.find("p0\n") != head.npos || head.find("p1\n") != head.npos);
+}
+
 }  // namespace
 
 Error refusal(const Input& input) {
@@ -58,6 +64,11 @@ Error refusal(const Input& input) {
   if (is_markup(head)) {
     return {ErrorKind::unsupported,
             "is an HTML page, not a checkpoint; the download probably hit an error or login page"};
+  }
+  if (is_text_pickle(head)) {
+    return {ErrorKind::unsupported,
+            "is a pickle of protocol 0, which libckpt does not read; load it in Python and save it "
+            "with protocol=2"};
   }
   if (std::ranges::all_of(head, [](char byte) { return byte == 0; })) {
     return {ErrorKind::corrupt, "starts with zeros; its save or download never finished"};
