@@ -51,6 +51,13 @@ CASES = [
     Case("json.gz", scripts.save_json, scripts.load_json, share_of_large=0.02),
     Case("pt-legacy", scripts.save_legacy, torch.load, writable=False),
     Case("dcp", scripts.save_dcp, scripts.load_dcp, share_of_tiny=0.1, writable=False),
+    Case("trainer", scripts.save_trainer, scripts.load_trainer, writable=False),
+    Case(
+        "torchscript", scripts.save_script, scripts.load_script, share_of_tiny=0.1, writable=False
+    ),
+    Case("pickle", scripts.save_pickle, scripts.load_pickle, writable=False),
+    # It holds one array, so it has no case of many tensors.
+    Case("npy", scripts.save_npy, scripts.load_npy, share_of_tiny=0, writable=False),
 ]
 
 
@@ -139,7 +146,8 @@ def run(cases: list[Case] = CASES, kinds: tuple[bool, ...] = (False, True)) -> N
     for is_tiny in kinds:
         print("100,000 tensors of 16 floats:" if is_tiny else "Training state, 983 MB:")
         whole = inputs.tiny_tensors() if is_tiny else inputs.training_state()
-        mib, name = max((max(measure(case, whole, is_tiny)), case.name) for case in cases)
+        fitting = [case for case in cases if case.share_of_tiny > 0 or not is_tiny]
+        mib, name = max((max(measure(case, whole, is_tiny)), case.name) for case in fitting)
         if is_tiny:
             report(f"peak memory with the tree, at most ({name})", f"{mib:.0f} MiB")
         else:

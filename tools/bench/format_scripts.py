@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -158,3 +159,50 @@ def load_dcp(path: Path) -> Tensors:
     tensors = {name: torch.empty(entry.size) for name, entry in entries.items()}
     state_dict_loader.load(tensors, checkpoint_id=path, no_dist=True)
     return tensors
+
+
+def save_trainer(tree: object, directory: Path) -> None:
+    """A third is the model, and the rest the optimizer's state."""
+    tensors = list(named_tensors(tree))
+    directory.mkdir()
+    save_safetensors(dict(tensors[: len(tensors) // 3]), directory / "model.safetensors")
+    torch.save(dict(tensors[len(tensors) // 3 :]), directory / "optimizer.pt")
+    (directory / "trainer_state.json").write_text(json.dumps({"global_step": 20}))
+
+
+def load_trainer(directory: Path) -> object:
+    return {
+        "model": load_file(directory / "model.safetensors"),
+        "optimizer": load_pt(directory / "optimizer.pt"),
+        "trainer_state": json.loads((directory / "trainer_state.json").read_text()),
+    }
+
+
+def save_script(tree: object, path: Path) -> None:
+    module = torch.nn.Module()
+    for name, tensor in named_tensors(tree):
+        module.register_buffer(name.replace(".", "_"), tensor)
+    torch.jit.save(torch.jit.script(module), path)
+
+
+def load_script(path: Path) -> object:
+    load: Callable[[Path], torch.nn.Module] = torch.jit.load
+    return load(path).state_dict()
+
+
+def save_pickle(tree: object, path: Path) -> None:
+    with path.open("wb") as file:
+        pickle.dump({name: tensor.numpy() for name, tensor in named_tensors(tree)}, file, 5)
+
+
+def load_pickle(path: Path) -> Tensors:
+    with path.open("rb") as file:
+        return {name: torch.from_numpy(array) for name, array in pickle.load(file).items()}
+
+
+def save_npy(tree: object, path: Path) -> None:
+    np.save(path, torch.cat([tensor.reshape(-1) for _, tensor in named_tensors(tree)]).numpy())
+
+
+def load_npy(path: Path) -> torch.Tensor:
+    return torch.from_numpy(np.load(path, mmap_mode="c"))
