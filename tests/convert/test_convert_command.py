@@ -192,3 +192,9 @@ def test_a_run_directory_gives_its_latest(ckpt):
     for wanted, step in (("latest", 10), ("9", 9)):
         ckpt("convert", f"run@{wanted}", "b.safetensors", "--force")
         assert load_file("b.safetensors")["w"].tolist() == [step, step]
+
+
+def test_brackets_are_part_of_a_name_or_a_glob(ckpt, tmp_path):
+    torch.save([torch.zeros(1), torch.ones(1), torch.ones(2)], tmp_path / "[a,b]")
+    ckpt("convert", "[a,b]", "two.pt", "--select", "[01]", cwd=tmp_path)
+    assert torch.load(tmp_path / "two.pt") == [0, 1]

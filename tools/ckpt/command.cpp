@@ -15,6 +15,11 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// CLI11 takes "[a,b]" for a list, but here it is a file's name or a glob. So such words pass
+// through it with a NUL at their end, which no argument can have.
+std::string shielded(const std::string& word) { return word.ends_with(']') ? word + '\0' : word; }
+std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
+
 void define_completion(Command& command, std::span<const Usage> usages) {
   const auto shell = std::make_shared<std::string>();
   command.argument("SHELL", *shell, "bash or zsh");
@@ -63,13 +68,13 @@ void Command::describe(const std::string& names, const std::string& placeholder,
 
 void Command::argument(const std::string& name, std::string& value, const std::string& help) {
   describe(name, "", help);
-  app_.add_option(name, value)->required();
+  app_.add_option(name, value)->transform(unshielded)->required();
 }
 
 void Command::arguments(const std::string& name, std::vector<std::string>& values,
                         const std::string& help) {
   describe(name + "...", "", help);
-  app_.add_option(name, values)->required();
+  app_.add_option(name, values)->transform(unshielded)->required();
 }
 
 void Command::flag(const std::string& names, bool& value, const std::string& help) {
@@ -81,7 +86,10 @@ template <class Value>
 void Command::option(const std::string& names, const std::string& placeholder, Value& value,
                      const std::string& help) {
   describe(names, placeholder, help);
-  app_.add_option(names, value)->type_name(placeholder)->allow_extra_args(false);
+  app_.add_option(names, value)
+      ->transform(unshielded)
+      ->type_name(placeholder)
+      ->allow_extra_args(false);
 }
 
 using Text = const std::string&;
@@ -129,7 +137,9 @@ int run_command_line(std::span<const CommandEntry> commands, int argc, char** ar
   }
   const auto usage = std::ranges::find(usages, words.front(), &Usage::name);
   try {
-    app.parse(argc, argv);
+    Words reversed(words.size());
+    std::ranges::transform(words, reversed.rbegin(), shielded);
+    app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
     usage == usages.end() ? print_help(usages) : print_help(*usage);
     return kExitFine;
