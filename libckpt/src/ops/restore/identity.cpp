@@ -42,17 +42,19 @@ bool SameTensor::operator()(const Node& left, const Node& right) const {
          std::ranges::equal(here->axes, there->axes, same_axis);
 }
 
+Node Ties::tie(const Node& tensor, const Node& contents) {
+  const SourcePtr& first = sources_.try_emplace(contents, contents.tensor().source).first->second;
+  if (first == tensor.tensor().source) return tensor;
+  Tensor tied = tensor.tensor();
+  tied.source = first;
+  return tied;
+}
+
 }  // namespace restore
 
 Node tie_aliases(const Node& tree) {
-  restore::ByTensor<SourcePtr> sources;
-  return replace_tensors(tree, [&](const Node& node) -> Node {
-    const SourcePtr& first = sources.emplace(node, node.tensor().source).first->second;
-    if (first == node.tensor().source) return node;
-    Tensor tied = node.tensor();
-    tied.source = first;
-    return tied;
-  });
+  restore::Ties ties;
+  return replace_tensors(tree, [&](const Node& tensor) { return ties.tie(tensor, tensor); });
 }
 
 }  // namespace ckpt

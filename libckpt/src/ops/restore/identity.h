@@ -21,4 +21,14 @@ struct SameTensor {
 template <class Value>
 using ByTensor = std::unordered_map<Node, Value, TensorHash, SameTensor>;
 
+// Gives tensors that stand for the same memory one source.
+class Ties {
+ public:
+  // `tensor` with the source of the first one seen that is the same as `contents`.
+  Node tie(const Node& tensor, const Node& contents);
+
+ private:
+  ByTensor<SourcePtr> sources_;
+};
+
 }  // namespace ckpt::restore

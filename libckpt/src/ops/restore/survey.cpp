@@ -165,19 +165,15 @@ std::optional<std::vector<std::string>> stated_names(const Node& optimizer) {
 
 Node state_of(const std::vector<Part>& parts) {
   const restore::Survey survey(parts);
+  restore::Ties ties;
+  const auto tie = [&](const Node& tensor) { return ties.tie(tensor, survey.holder_of(tensor)); };
   Map states;
   for (const restore::LivePart& live : survey.parts) {
-    const Node copy = replace_tensors(live.state, [&](const Node& node) -> Node {
-      const Node& holder = survey.holder_of(node);
-      if (holder == node) return node;
-      Tensor held = node.tensor();
-      held.source = holder.tensor().source;
-      return held;
-    });
+    const Node copy = replace_tensors(live.state, tie);
     restore::write_names(live.parameters, copy);
     states.set(live.part.name, copy);
   }
-  return tie_aliases(states);
+  return states;
 }
 
 }  // namespace ckpt
