@@ -66,7 +66,7 @@ void deduce_names(std::vector<Parameter>& parameters, const Mentions& mentions) 
 }
 
 // `optimizer` is a copy of the part's state.
-void write_names(const std::vector<Parameter>& parameters, Node optimizer) {
+void write_names(const std::vector<Parameter>& parameters, const Node& optimizer) {
   if (parameters.empty() || parameters[0].names.empty() || stated_names(optimizer)) return;
   std::size_t next = 0;
   for (Node group : optimizer["param_groups"].items()) {
@@ -105,7 +105,7 @@ Survey::Survey(const std::vector<Part>& all) {
   if (std::ranges::find(parts, Form::optimizer, &LivePart::form) != parts.end()) name_parameters();
 }
 
-const Node& Survey::holder_of(const Node& tensor) const {
+Node Survey::holder_of(const Node& tensor) const {
   if (holders_.empty()) return tensor;
   const auto found = holders_.find(tensor);
   return found == holders_.end() ? tensor : found->second;

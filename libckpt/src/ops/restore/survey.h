@@ -30,7 +30,7 @@ struct Survey {
   explicit Survey(const std::vector<Part>& all);
 
   // Where the contents of a tensor are just now.
-  const Node& holder_of(const Node& tensor) const;
+  Node holder_of(const Node& tensor) const;
 
   std::vector<LivePart> parts;
   // Every name that an optimizer could have for a tensor of the models.

@@ -46,7 +46,7 @@ bool still_pays(const Series& run, const RunEntry& base, std::uint64_t keep) {
 
 }  // namespace
 
-std::string choose_base(const Series& run, Policy policy) {
+std::string choose_base(const Series& run, const Policy& policy) {
   const Record& next = *run.entries.back().record;
   const bool milestone = policy.keep_every != 0 && next.step % policy.keep_every == 0;
   if (policy.keep == 1 || next.named || milestone) return {};

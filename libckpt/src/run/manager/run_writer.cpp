@@ -9,7 +9,7 @@
 namespace ckpt::manager {
 namespace {
 
-const io::Path& made(const io::Path& directory) {
+io::Path made(const io::Path& directory) {
   io::make_directories(directory);
   return directory;
 }
