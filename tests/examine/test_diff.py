@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -137,3 +138,46 @@ def test_equal_hashes_settle_a_tensor_without_reading_it(ckpt, save, tmp_path):
     damaged.write_bytes(content)
     ckpt("diff", intact, damaged)
     assert "damaged.ckz" in ckpt("diff", source, damaged, status=2).stderr
+
+
+def annotated(value, note):
+    value.note = note
+    return value
+
+
+def network(activation=torch.nn.ReLU, dropout=0.1):
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(2, 2), activation(), torch.nn.Dropout(dropout))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "path"),
+    [
+        (network(), network(dropout=0.5), "~type/_modules/2/p"),
+        (network(), network(torch.nn.Tanh), "~type/_modules/1"),
+        ({"state": {0: 1}}, {"state": {"0": 1}}, "state/0/~key"),
+        ({"a": [1]}, {"a": {0: 1}}, "a"),
+        ({"a": [1]}, {"a": {1}}, "a"),
+        (annotated(torch.ones(1), 1), annotated(torch.ones(1), 2), "~attributes/state/note"),
+        (OrderedDict(), annotated(OrderedDict(), torch.ones(1)), "~type/note"),
+    ],
+)
+def test_differences_beside_the_values(ckpt, save, first, second, path):
+    assert list(statuses(ckpt.json("diff", save(first), save(second), status=1))) == [path]
+
+
+def test_a_module_equals_its_state_dict_and_its_wrapped_self(ckpt, save):
+    for other in [network(), network().state_dict(), torch.nn.DataParallel(network())]:
+        ckpt("diff", save(network()), save(other))
+
+
+@pytest.mark.parametrize("other", [{"a": None}, {"a": [3]}, {"a": [2, 3, 4]}, {}])
+def test_a_selected_value_differs_when_its_parent_is_replaced(ckpt, save, other):
+    ckpt("diff", save({"a": [1, 2]}), save(other), "--select", "a/1", status=1)
+
+
+def test_long_values_are_shown_where_they_differ(ckpt, save):
+    paths = [save({"data": "/mnt/corpora" * 9 + name}) for name in ["/train", "/valid"]]
+    left, right = ckpt("diff", *paths, status=1).stdout.split("→")
+    assert "/train" in left
+    assert "/valid" in right

@@ -12,6 +12,7 @@ namespace ckpt::cli {
 namespace {
 
 constexpr std::size_t kValueWidth = 40;
+constexpr std::size_t kLongestText = 1 << 20;
 constexpr std::size_t kMostMovers = 11;
 // A blank line and a title.
 constexpr std::size_t kBlockOverhead = 2;
@@ -116,10 +117,26 @@ Block renamings_block(const std::vector<Renaming>& renamings) {
   });
 }
 
+// Long values that start alike, such as paths, are shown from just before where they part.
+std::string describe_late_change(const Pair& pair) {
+  const std::string a = repr(pair.a, kLongestText), b = repr(pair.b, kLongestText);
+  std::size_t start = std::ranges::mismatch(a, b).in1 - a.begin();
+  start -= std::min(start, kValueWidth / 3);
+  while (start > 0 && (a[start] & 0xc0) == 0x80) --start;
+  const auto excerpt = [&](const std::string& text) {
+    std::size_t end = std::min(text.size(), start + kValueWidth);
+    while ((text[end] & 0xc0) == 0x80) ++end;
+    return fmt::format("{}{}{}", start > 0 ? "..." : "", text.substr(start, end - start),
+                       end < text.size() ? "..." : "");
+  };
+  return excerpt(a) + " → " + excerpt(b);
+}
+
 std::string describe_change(const Pair& pair) {
   if (pair.change == Change::removed) return repr(pair.a, kValueWidth);
   if (pair.change == Change::added || pair.change == Change::same) return repr(pair.b, kValueWidth);
-  return fmt::format("{} → {}", repr(pair.a, kValueWidth), repr(pair.b, kValueWidth));
+  const std::string a = repr(pair.a, kValueWidth), b = repr(pair.b, kValueWidth);
+  return a == b ? describe_late_change(pair) : fmt::format("{} → {}", a, b);
 }
 
 // Repeated layers are folded, and groups stand for what does not fit.

@@ -199,6 +199,7 @@ void measure_distances(std::span<Pair* const> pairs, const DiffOptions& options)
   std::vector<Comparison> comparisons;
   std::vector<std::uint64_t> sizes;
   std::vector<std::size_t> positions;
+  comparisons.reserve(pairs.size());
   for (const Pair* pair : pairs) {
     const Tensor &a = pair->a.tensor(), &b = pair->b.tensor();
     const auto [entry, is_new] =

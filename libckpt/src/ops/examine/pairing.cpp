@@ -47,9 +47,25 @@ bool is_row_of_scalars(const Node& node) {
   return node.has_items() && std::ranges::all_of(node.items(), &Node::is_scalar);
 }
 
+// A list and a tuple count as one class, since some formats have only one of them.
 bool is_same_class(const Node& a, const Node& b) {
-  if (!a.is(Kind::object) || !b.is(Kind::object)) return a.is(Kind::object) == b.is(Kind::object);
-  return a.object().module == b.object().module && a.object().name == b.object().name;
+  const auto kind = [](const Node& node) {
+    return node.is(Kind::tuple) ? Kind::list : node.kind();
+  };
+  if (kind(a) != kind(b)) return false;
+  return !a.is(Kind::object) ||
+         (a.object().module == b.object().module && a.object().name == b.object().name);
+}
+
+// What a dict subclass or a pickled module has beside its entries. A state dict's `_metadata` only
+// repeats the names of its layers.
+Node attributes_of(const Map& map) {
+  if (!map.type.is(Kind::object) || map.type.object().state.is(Kind::null)) return Map();
+  const Node& state = map.type.object().state;
+  if (!state.is(Kind::map)) return state;
+  Map attributes = state.map();
+  attributes.erase("_metadata");
+  return attributes;
 }
 
 Partners partners_by_name(const Names& a, const Names& b) {
@@ -125,22 +141,28 @@ class Matcher {
     return std::abs(left - right) <= options_.atol + options_.rtol * std::abs(right);
   }
 
+  // Whether one row cannot stand for it: it holds tensors, or only something within may be
+  // selected.
+  bool needs_opening(const Node& node, const std::string& path) const {
+    return is_container(node) && (holds_tensors(node) || !included_.contains(path));
+  }
+
   void pair(const Pair& both, std::size_t depth) {
     require_depth(depth);
     const Node &a = both.a, &b = both.b;
     if (a.is(Kind::tensor) && b.is(Kind::tensor)) {
       record(both, Change::same);
-      pair_quantization(both, depth);
+      pair_tensor_attributes(both, depth);
     } else if (is_container(a) && is_container(b)) {
       const bool resized =
           is_row_of_scalars(a) && is_row_of_scalars(b) && a.items().size() != b.items().size();
-      const bool reclassed = !is_same_class(a, b);
-      if (resized || reclassed) record(both, Change::changed);
-      if (!resized &&
-          (!reclassed || holds_tensors(a) || holds_tensors(b) || !options_.selection.empty())) {
+      const bool replaced = resized || !is_same_class(a, b);
+      if (replaced) record(both, Change::changed);
+      if (!replaced || needs_opening(a, both.path_a) || needs_opening(b, both.path_b)) {
         pair_children(both, depth);
       }
-    } else if ((is_container(a) && holds_tensors(a)) || (is_container(b) && holds_tensors(b))) {
+      if (a.is(Kind::map) && b.is(Kind::map)) pair_map_attributes(both, depth);
+    } else if (needs_opening(a, both.path_a) || needs_opening(b, both.path_b)) {
       add_leaves(a, both.path_a, depth, only_a_);
       add_leaves(b, both.path_b, depth, only_b_);
     } else {
@@ -148,14 +170,32 @@ class Matcher {
     }
   }
 
-  // Scales and zero points are part of a quantized tensor's values.
-  void pair_quantization(const Pair& both, std::size_t depth) {
-    const Node* a = both.a.tensor().attributes.find("quantization");
-    const Node* b = both.b.tensor().attributes.find("quantization");
-    if (!a || !b) return;
-    constexpr std::string_view kPlace = "~attributes/quantization";
-    pair({join_path(both.path_a, kPlace), join_path(both.path_b, kPlace), *a, *b, both.naming},
+  void pair_at(const Pair& parents, std::string_view place, const Node& a, const Node& b,
+               std::size_t depth) {
+    pair({join_path(parents.path_a, place), join_path(parents.path_b, place), a, b, parents.naming},
          depth + 1);
+  }
+
+  // Many formats keep no attributes, so lacking them is a difference only if they hold tensors.
+  void pair_tensor_attributes(const Pair& both, std::size_t depth) {
+    const Node &left = both.a.tensor().attributes, &right = both.b.tensor().attributes;
+    if (left.is(Kind::null) && right.is(Kind::null)) return;
+    for (const char* key : {"quantization", "state"}) {
+      const Node *a = left.find(key), *b = right.find(key);
+      if ((a && b) || (a && holds_tensors(*a)) || (b && holds_tensors(*b))) {
+        pair_at(both, join_path("~attributes", key), a ? *a : Map(), b ? *b : Map(), depth);
+      }
+    }
+  }
+
+  // A module equals its state dict, but two modules must also agree in their layers and settings.
+  void pair_map_attributes(const Pair& both, std::size_t depth) {
+    const Map &left = both.a.map(), &right = both.b.map();
+    if (!left.type.is(Kind::object) && !right.type.is(Kind::object)) return;
+    const Node a = attributes_of(left), b = attributes_of(right);
+    if (is_same_class(left.type, right.type) || holds_tensors(a) || holds_tensors(b)) {
+      pair_at(both, "~type", a, b, depth);
+    }
   }
 
   void pair_children(const Pair& parents, std::size_t depth) {
@@ -175,8 +215,15 @@ class Matcher {
       taken[*partners[i]] = true;
       const Naming naming =
           std::max(parents.naming, partner.name == a[i].name ? Naming::same : Naming::wrapped);
-      pair({path, join_path(parents.path_b, partner.name), a[i].node, partner.node, naming},
-           depth + 1);
+      const Pair both{path, join_path(parents.path_b, partner.name), a[i].node, partner.node,
+                      naming};
+      pair(both, depth + 1);
+      // 0 and "0" have the same name, and so have long keys that start alike.
+      if (partner.name == a[i].name && parents.a.is(Kind::map) && parents.b.is(Kind::map)) {
+        const Node& key_a = (parents.a.map().begin() + i)->key;
+        const Node& key_b = (parents.b.map().begin() + *partners[i])->key;
+        if (key_a != key_b) pair_at(both, "~key", key_a, key_b, depth + 1);
+      }
     }
     for (std::size_t i = 0; i < b.size(); ++i) {
       if (!taken[i])
@@ -184,11 +231,10 @@ class Matcher {
     }
   }
 
-  static void add_leaves(const Node& node, const std::string& path, std::size_t depth,
-                         Leaves& out) {
+  void add_leaves(const Node& node, const std::string& path, std::size_t depth, Leaves& out) const {
     require_depth(depth);
     const std::vector<Child> inside =
-        is_row_of_scalars(node) ? std::vector<Child>() : contents(node);
+        is_row_of_scalars(node) && included_.contains(path) ? std::vector<Child>() : contents(node);
     if (inside.empty()) out.push_back({path, node});
     for (const Child& child : inside)
       add_leaves(child.node, join_path(path, child.name), depth + 1, out);
