@@ -58,7 +58,9 @@ void mark_ties_and_parameters(std::vector<Item>& items) {
       const auto [owner, is_first] = owners.try_emplace(tensor->source.get(), &item);
       if (!is_first) item.tied_to = owner->second;
     }
-    if (!item.section->holds_weights() || !examine::is_parameter(item.path, *tensor)) continue;
+    const Section& section = *item.section;
+    const bool is_weight = section.holds_weights() && item.path.starts_with(section.weights_path);
+    if (!is_weight || !examine::is_parameter(section, item.path, *tensor)) continue;
     const bool counted = item.tied_to && (item.tied_to->section == item.section ||
                                           !borrowed.emplace(item.section, item.tied_to).second);
     if (!counted) item.parameters = tensor->element_count();

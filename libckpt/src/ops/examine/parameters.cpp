@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -11,6 +12,10 @@
 
 namespace ckpt::examine {
 namespace {
+
+constexpr auto kBuffers =
+    std::to_array<std::string_view>({"masked_bias", "mask", "tril", "pe", "inv_freq", "cos_cached",
+                                     "sin_cached", "weight_u", "_u", "_v"});
 
 struct Weight {
   std::string key;
@@ -32,7 +37,7 @@ void add_weights(const Section& model, bool qualified, Weights& out) {
   for (const NamedTensor& named : tensors(model.weights)) {
     const Tensor& tensor = named.tensor();
     const bool trained =
-        is_parameter(named.path, tensor) && seen.insert(tensor.source.get()).second;
+        is_parameter(model, named.path, tensor) && seen.insert(tensor.source.get()).second;
     out.push_back({join_path(qualified ? model.path : "", named.path), tensor.shape, trained});
   }
 }
@@ -196,17 +201,21 @@ std::string_view last_word(std::string_view path) {
   return path.substr(path.find_last_of("./") + 1);
 }
 
-bool is_parameter(std::string_view path, const Tensor& tensor) {
+bool is_parameter(const Section& section, std::string_view path, const Tensor& tensor) {
   if (tensor.attributes.find("parameter")) return true;
+  const bool is_module =
+      section.weights.is(Kind::map) && field(section.weights.map().type, "_parameters");
+  if (is_module) return false;
   const std::string_view word = last_word(path);
   const DTypeClass type_class = info(component(tensor.dtype)).type_class;
   if (type_class != DTypeClass::real && type_class != DTypeClass::quantized)
     return word == "weight";
-  const bool is_causal_mask =
-      word == "bias" && tensor.shape.size() == 4 && path.ends_with("attn.bias");
-  return !is_causal_mask && !word.starts_with("running_") && word != "masked_bias" &&
-         word != "inv_freq" && path.find("_buffers/") == path.npos &&
-         path.find("/~attributes/") == path.npos;
+  const bool is_causal_mask = tensor.shape.size() == 4 && path.ends_with("attn.bias");
+  // Under weight norm it is a parameter, shaped like the weight. Spectral norm's is a vector.
+  const bool is_singular_vector = word == "weight_v" && tensor.shape.size() == 1;
+  return !is_causal_mask && !is_singular_vector && !word.starts_with("running_") &&
+         !word.ends_with("_mask") && std::ranges::count(kBuffers, word) == 0 &&
+         path.find("_buffers/") == path.npos && path.find("/~attributes/") == path.npos;
 }
 
 Slots match_optimizer_state(const Anatomy& anatomy, const Node& burn_model) {

@@ -12,8 +12,9 @@ namespace ckpt::examine {
 // "weight" of "model/fc.weight".
 std::string_view last_word(std::string_view path);
 
-// A state dict does not say which entries are buffers, so this goes by dtype and customary names.
-bool is_parameter(std::string_view path, const Tensor& tensor);
+// A pickled module says which tensors are buffers. A state dict does not, so there this goes by
+// dtype and customary names.
+bool is_parameter(const Section& section, std::string_view path, const Tensor& tensor);
 
 // The state that an optimizer keeps for one parameter.
 struct Slot {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/graph.h"
+#include "ops/examine/parameters.h"
 
 namespace ckpt::examine {
 namespace {
@@ -43,7 +44,8 @@ class Words {
            std::ranges::all_of(words_, [&](const auto& word) { return is_among(word, names); });
   }
   bool say_average() const {
-    return any_of({"ema", "emas", "swa", "average", "averaged", "averaging", "shadow"});
+    return any_of({"ema", "emas", "swa", "average", "averaged", "averaging", "shadow"}) ||
+           (any_of({"avg"}) && any_of({"model", "net", "params", "weights", "dict"}));
   }
 
  private:
@@ -63,6 +65,17 @@ bool is_empty_container(const Node& node) {
   return (node.has_items() && node.items().empty()) || (node.is(Kind::map) && node.map().empty());
 }
 
+bool is_layer(const Map::Entry& entry) {
+  return is_array(entry.value) && entry.key.is(Kind::text) &&
+         is_among(last_word(entry.key.as_text()), {"weight", "bias", "kernel"});
+}
+
+bool has_layers(const Node& node) {
+  return node.is(Kind::map) && std::ranges::any_of(node.map(), is_layer);
+}
+
+bool holds_layers(const Node& node) { return has_layers(node) || any_edge(node, holds_layers); }
+
 bool is_burn_optimizer(const Node& node) {
   return node.is(Kind::map) && !node.map().empty() && node.map().begin()->value.find("__rank");
 }
@@ -71,9 +84,17 @@ std::optional<Role> role_by_structure(const Node& node) {
   if (field(node, "param_groups") || is_burn_optimizer(node)) return Role::optimizer;
   if (field(node, "n_averaged") || field(node, "shadow_params")) return Role::average;
   if (field(node, "last_epoch") && field(node, "_last_lr")) return Role::scheduler;
+  if (node.is(Kind::tuple) && node.find(0) && node[0] == Node("MT19937")) return Role::rng;
   if (field(node, "_growth_tracker")) return Role::scaler;
   if (field(node, "_parameters") && field(node, "_modules")) return Role::model;
   return std::nullopt;
+}
+
+// As Detectron2's {"trainer": {"_trainer": {"optimizer": ...}}}.
+bool holds_parts(const Node& node) {
+  return any_edge(node, [](const Node& child) {
+    return role_by_structure(child) || any_edge(child, role_by_structure);
+  });
 }
 
 // An average that should hold weights may have lost them; the counters of a callback never had any.
@@ -92,10 +113,19 @@ std::optional<Role> role_by_name(const Words& words, const Node& node) {
   }
   if (words.say_average() && could_be_average(words, node)) return Role::average;
   if (!is_container(node)) return std::nullopt;
+  const bool says_model =
+      words.any_of({"model", "models", "module", "net", "network", "weights"}) ||
+      words.all_of({"state", "dict", "params", "parameters"});
+  const bool says_optimizer =
+      words.any_of({"optimizer", "optimizers", "optimiser", "optim", "opt", "adam", "adamw"});
+  // As "meta_learner" and "opt_model". But a hand-made optimizer may key its state by layer.
+  if (has_layers(node) && (says_model || !says_optimizer)) {
+    return says_model ? std::optional(Role::model) : std::nullopt;
+  }
   if (words.any_of({"scheduler", "schedulers", "sched", "schedule"})) return Role::scheduler;
   if (words.any_of({"scaler", "amp", "precision"})) return Role::scaler;
   if (words.any_of({"callback", "callbacks", "stopping", "averaging"})) return Role::callback;
-  if (words.any_of({"optimizer", "optimizers", "optimiser", "optim", "opt", "adam", "adamw"})) {
+  if (says_optimizer) {
     if (holds_tensors(node)) return Role::optimizer;
     return is_empty_container(node) ? Role::other : Role::hyperparameters;
   }
@@ -107,9 +137,6 @@ std::optional<Role> role_by_name(const Words& words, const Node& node) {
                     "history", "metrics", "meta", "extra"})) {
     return Role::progress;
   }
-  const bool says_model =
-      words.any_of({"model", "models", "module", "net", "network", "weights"}) ||
-      words.all_of({"state", "dict", "params", "parameters"});
   if (says_model && holds_tensors(node)) return Role::model;
   return std::nullopt;
 }
@@ -140,6 +167,9 @@ void locate_weights(Section& section) {
   std::erase_if(holders, [](const Child& child) {
     return !is_container(child.node) || !holds_tensors(child.node);
   });
+  if (holders.size() > 1 && section.role == Role::average) {
+    std::erase_if(holders, [](const Child& child) { return !Words(child.name).say_average(); });
+  }
   if (holders.size() != 1) return;
   const Words words(holders[0].name);
   if (words.say_average() ||
@@ -149,30 +179,43 @@ void locate_weights(Section& section) {
   }
 }
 
+bool starts_with(const Node& key, std::string_view prefix) {
+  return key.is(Kind::text) && key.as_text().starts_with(prefix);
+}
+
+// The keys of a flat state dict that start with `prefix`, if there are arrays among them.
+std::optional<Section> keys_within(const Section& outer, std::string_view prefix, Role role) {
+  if (!outer.weights.is(Kind::map)) return std::nullopt;
+  Node node = Map();
+  for (const auto& [key, value] : outer.weights.map()) {
+    if (starts_with(key, prefix)) node.map().set(key.as_text().substr(prefix.size()), value);
+  }
+  if (!any_edge(node, is_array)) return std::nullopt;
+  return Section{role, outer.weights_path, std::string(prefix), node, outer.weights_path, node};
+}
+
 // An average kept as a submodule: its keys share a prefix and its shapes are those of other keys.
 std::optional<Section> average_within(const Section& model) {
-  if (!model.weights.is(Kind::map)) return std::nullopt;
-  const auto starts_with = [](const Node& key, std::string_view prefix) {
-    return key.is(Kind::text) && key.as_text().starts_with(prefix);
-  };
-  const Map& entries = model.weights.map();
   for (const std::string_view prefix : {"ema.", "model_ema.", "ema_model.", "swa_model."}) {
-    Map average;
-    for (const auto& [key, value] : entries) {
-      if (starts_with(key, prefix)) average.set(key.as_text().substr(prefix.size()), value);
-    }
-    if (average.empty()) continue;
+    std::optional<Section> average = keys_within(model, prefix, Role::average);
+    if (!average) continue;
     std::set<Shape> shapes;
-    for (const auto& [key, value] : entries) {
+    for (const auto& [key, value] : model.weights.map()) {
       if (is_array(value) && !starts_with(key, prefix)) shapes.insert(value.tensor().shape);
     }
-    const Node node = std::move(average);
     const auto is_foreign = [&](const Node& value) {
       return is_array(value) && !shapes.contains(value.tensor().shape);
     };
-    if (any_edge(node, is_foreign) || !any_edge(node, is_array)) continue;
-    const std::string& path = model.weights_path;
-    return Section{Role::average, path, std::string(prefix), node, path, node};
+    if (!any_edge(average->node, is_foreign)) return average;
+  }
+  return std::nullopt;
+}
+
+// People flatten a whole checkpoint into dotted keys to save it as safetensors.
+std::optional<Section> optimizer_within(const Section& model) {
+  for (const std::string_view prefix : {"optimizer.", "optim.", "opt."}) {
+    std::optional<Section> optimizer = keys_within(model, prefix, Role::optimizer);
+    if (optimizer && !has_layers(optimizer->node)) return optimizer;
   }
   return std::nullopt;
 }
@@ -187,28 +230,47 @@ class Finder {
       sections_[0].role = holds_tensors(root) ? Role::model : Role::scheduler;
     } else if (!built_as) {
       add_parts("", root, 1);
+      dismiss_doubtful_models();
       if (has_loose_weights(root)) sections_[0].role = Role::model;
     }
     for (std::size_t i = 0; i < sections_.size(); ++i) {
       if (!sections_[i].holds_weights() || !sections_[i].key_prefix.empty()) continue;
       locate_weights(sections_[i]);
-      if (sections_[i].role != Role::model) continue;
-      if (auto average = average_within(sections_[i])) sections_.push_back(std::move(*average));
+      if (sections_[i].role == Role::average) {
+        // ema-pytorch keeps the raw weights, too, in its state.
+        if (!keys_within(sections_[i], "online_model.", Role::model)) continue;
+        sections_[i].role = Role::callback;
+      }
+      for (const auto within : {average_within, optimizer_within}) {
+        if (auto inner = within(sections_[i])) sections_.push_back(std::move(*inner));
+      }
     }
     return std::move(sections_);
   }
 
  private:
+  // Beside a real model, statistics, a replay buffer, gradients or the best weights so far are not
+  // more of it.
+  void dismiss_doubtful_models() {
+    std::vector<Section*> doubtful;
+    bool found_model = false;
+    for (Section& section : sections_) {
+      if (section.role != Role::model) continue;
+      const std::string key = section.path.substr(section.path.rfind('/') + 1);
+      const bool is_sure = !Words(key).any_of({"best", "grad", "grads", "gradients"}) &&
+                           (recognise(key, section.node) || holds_layers(section.node));
+      found_model |= is_sure;
+      if (!is_sure) doubtful.push_back(&section);
+    }
+    if (!found_model) return;
+    for (Section* section : doubtful) section->role = Role::other;
+  }
+
   // Whether the root has weights of its own, beside its parts.
   bool has_loose_weights(const Node& root) const {
     if (sections_.size() == 1) return holds_tensors(root);
     if (!any_edge(root, is_array) || !looks_like_weights(root)) return false;
-    const auto is_layer = [](const Map::Entry& entry) {
-      return is_array(entry.value) && entry.key.is(Kind::text) &&
-             entry.key.as_text().ends_with(".weight");
-    };
-    return std::ranges::count(sections_, Role::model, &Section::role) == 0 ||
-           std::ranges::any_of(root.map(), is_layer);
+    return std::ranges::count(sections_, Role::model, &Section::role) == 0 || has_layers(root);
   }
 
   // Makes sections of the children of `node`, unless it is one whole, like a nested model.
@@ -242,7 +304,7 @@ class Finder {
     } else if (add_optimizers(path, node)) {
       if (role == Role::hyperparameters) sections_[position].role = Role::other;
       return true;
-    } else if (!role || (role == Role::progress && any_edge(node, role_by_structure))) {
+    } else if (!role || (role == Role::progress && holds_parts(node))) {
       if (add_parts(path, node, depth + 1)) return true;
       if (!role && looks_like_weights(node)) sections_[position].role = Role::model;
     }
