@@ -1,6 +1,10 @@
 """inspect, --stats and diff, against the PyTorch scripts that give the same figures."""
 
+import copy
+import math
+import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +14,7 @@ import inputs
 import torch
 from measure import command, peak_mib, race, report, report_memory, report_speedup, scratch
 
-BITS = {2: torch.int16, 4: torch.int32}
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def leaves(tree: Any) -> Iterator[torch.Tensor]:
@@ -26,11 +30,15 @@ def distinct_tensors(path: Path) -> list[torch.Tensor]:
     return list({tensor.data_ptr(): tensor.flatten() for tensor in tensors}.values())
 
 
-# Both scripts map the file, skip ties and stay in float32, which is faster than being exact.
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+# Both scripts map the file, skip ties and widen only to float32, which is faster than being exact.
 def script_stats(path: Path) -> list[object]:
     rows: list[object] = []
     for tensor in distinct_tensors(path):
-        values = tensor.float()
+        values = widened(tensor)
         low, high = values.aminmax()
         bad = () if (high - low).isfinite() else (values.isnan().sum(), values.isinf().sum())
         spread = values.mean(), values.std(correction=0)
@@ -43,7 +51,7 @@ def script_stats(path: Path) -> list[object]:
 def script_diff(first: Path, second: Path) -> list[object]:
     rows: list[object] = []
     for left, right in zip(distinct_tensors(first), distinct_tensors(second), strict=True):
-        a, b = left.float(), right.float()
+        a, b = widened(left), widened(right)
         gap = (a - b).abs_()
         norm = a.dot(a).sqrt()
         ulps = (left.view(BITS[left.itemsize]) - right.view(BITS[left.itemsize])).abs_().max()
@@ -58,7 +66,7 @@ def ckpt_diff(first: Path, second: Path) -> None:
         raise RuntimeError(f"diff found no difference or failed: {result.stderr!r}")
 
 
-def compare(what: str, first: Path, second: Path, rounds: int = 3) -> None:
+def compare(what: str, first: Path, second: Path) -> None:
     seconds = race(
         {
             "stats": lambda: command("ckpt", "inspect", first, "--stats"),
@@ -66,7 +74,7 @@ def compare(what: str, first: Path, second: Path, rounds: int = 3) -> None:
             "diff": lambda: ckpt_diff(first, second),
             "diff script": lambda: script_diff(first, second),
         },
-        rounds,
+        rounds=2,
     )
     for job in ["stats", "diff"]:
         report_speedup(f"{job}, {what}", seconds[job], "PyTorch", seconds[f"{job} script"], 3)
@@ -104,30 +112,42 @@ def time_float32(first: Path, second: Path) -> None:
     )
 
 
-def time_bfloat16(first: Path, second: Path, directory: Path) -> None:
-    """Copies of the weights make up 1 GB, since optimizers keep their state in float32."""
-    paths = [directory / "a.pt", directory / "b.pt"]
+def time_dtype(dtype: torch.dtype, megabytes: int, first: Path, second: Path) -> None:
+    """Copies of the layers' weights make up the size, since optimizers keep float32."""
+    paths = [second.with_name("a.pt"), second.with_name("b.pt")]
     for source, path in zip([first, second], paths, strict=True):
         weights = torch.load(source, mmap=True)["model"]
-        del weights["lm_head.weight"]
-        cast = {key: value.bfloat16() for key, value in weights.items()}
-        torch.save({i: {key: value.clone() for key, value in cast.items()} for i in range(6)}, path)
-    compare("1 GB of bfloat16", paths[0], paths[1])
+        cast = {key: value.to(dtype) for key, value in weights.items() if ".h." in key}
+        size = sum(value.nbytes for value in cast.values())
+        copies = range(math.ceil(megabytes * 1e6 / size))
+        torch.save({i: copy.deepcopy(cast) for i in copies}, path)
+    what = f"{paths[0].stat().st_size / 1e6:.0f} MB of {str(dtype).removeprefix('torch.')}"
+    compare(what, paths[0], paths[1])
 
 
 def time_tiny_tensors(directory: Path) -> None:
     first, second = inputs.tiny_tensors(), directory / "tiny.pt"
-    torch.save({key: value + 1 for key, value in torch.load(first).items()}, second)
-    seconds = race({"inspect": lambda: command("ckpt", "inspect", first)}, rounds=2)["inspect"]
-    report("inspect, 100,000 tiny tensors", f"{seconds * 1e3:.0f} ms")
-    compare("100,000 tiny tensors", first, second, rounds=1)
+    shutil.copy(first, second)
+    jobs: dict[str, list[object]] = {
+        "inspect": ["inspect", first],
+        "stats": ["inspect", first, "--stats"],
+        "diff": ["diff", first, second],
+    }
+    for job, arguments in jobs.items():
+        start = time.perf_counter()
+        mib = peak_mib("ckpt", *arguments)
+        seconds = time.perf_counter() - start
+        report(f"{job}, 100,000 tiny tensors", f"{seconds * 1e3:.0f} ms, {mib:.0f} MiB")
 
 
 def run() -> None:
     with scratch() as directory:
         time_inspect(directory)
+        time_tiny_tensors(directory)
     with scratch() as directory:
         first, second = inputs.training_state(), one_step_later(directory)
         time_float32(first, second)
-        time_bfloat16(first, second, directory)
-        time_tiny_tensors(directory)
+        time_dtype(torch.bfloat16, 1000, first, second)
+        time_dtype(torch.float16, 150, first, second)
+        time_dtype(torch.float8_e4m3fn, 80, first, second)
+        time_dtype(torch.float64, 300, first, second)
