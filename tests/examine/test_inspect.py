@@ -269,3 +269,19 @@ def test_any_root(ckpt, save, tree):
     for command in [["inspect"], ["inspect", "--stats"], ["diff", path]]:
         assert ckpt(*command, path).stdout
         assert "tensors" in json.loads(ckpt(*command, path, "--json").stdout)
+
+
+@pytest.mark.parametrize("part_first", [False, True])
+def test_omegaconf_shows_only_its_content(ckpt, save, part_first):
+    omegaconf = pytest.importorskip("omegaconf")
+
+    def tree(width):
+        config = omegaconf.OmegaConf.create({"net": {"width": width}, "sizes": [1, 2]})
+        return dict([("cfg", config), ("part", config.net)][:: -1 if part_first else 1])
+
+    first = save(tree(8))
+    scalars = ckpt.json("inspect", first)["scalars"]
+    assert scalars == {"cfg/net/width": 8, "cfg/sizes": [1, 2], "part/width": 8}
+    assert "width = 8" in ckpt("inspect", first, "--select", "cfg/net/width").stdout
+    changes = ckpt.json("diff", first, save(tree(9)), status=1)["scalars"]
+    assert {row["path"] for row in changes} == {"cfg/net/width", "part/width"}

@@ -45,6 +45,16 @@ def test_output_fits_the_terminal(save, training, columns):
         assert command not in commands or columns < 80 or len(lines) <= 30
 
 
+def test_a_pipe_gets_every_column_whatever_the_width(ckpt, save, training, monkeypatch):
+    path = save(training)
+    whole = ckpt("inspect", path, "--stats").stdout
+    monkeypatch.setenv("COLUMNS", "40")
+    assert ckpt("inspect", path, "--stats").stdout == whole
+    assert (
+        max(map(len, on_terminal("inspect", path, COLUMNS="40", NO_COLOR="1").splitlines())) <= 40
+    )
+
+
 def test_colour_only_on_a_terminal_that_wants_it(ckpt, save, training):
     path = save(training)
     assert "\x1b[" in on_terminal("inspect", path)

@@ -75,3 +75,12 @@ def test_a_page_never_replaces_a_checkpoint(ckpt, save):
     path = save({"w": torch.ones(2)})
     assert ".html" in ckpt("inspect", path, "--html", path, status=2).stderr
     ckpt("verify", path)
+
+
+def test_a_failed_page_leaves_the_old_one(save, tmp_path):
+    path, page = save({"w": torch.ones(2)}), tmp_path / "page.html"
+    page.write_text("old")
+    limited = ["bash", "-c", 'ulimit -f 1; exec "$@"', "-", "ckpt", "inspect", path, "--html", page]
+    assert subprocess.run(limited, capture_output=True, check=False).returncode == 2
+    assert page.read_text() == "old"
+    assert set(tmp_path.iterdir()) == {path, page}

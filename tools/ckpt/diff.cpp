@@ -1,5 +1,6 @@
 #include "diff.h"
 
+#include <ckpt/configs.h>
 #include <ckpt/run.h>
 
 #include <cmath>
@@ -19,6 +20,7 @@ struct Arguments {
 };
 
 Operand operand(const std::string& name, Checkpoint checkpoint, const std::string& pattern) {
+  unwrap_configs(checkpoint.root);
   std::string subtree;
   if (!pattern.empty()) {
     try {

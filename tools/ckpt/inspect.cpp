@@ -1,5 +1,6 @@
 #include "inspect.h"
 
+#include <ckpt/configs.h>
 #include <ckpt/run.h>
 
 #include "command.h"
@@ -44,7 +45,8 @@ void inspect_run(const Arguments& arguments) {
 void inspect_checkpoint(const std::filesystem::path& path, const Arguments& arguments) {
   const bool draws = !arguments.html.empty();
   if (draws) require_replaceable_page(arguments.html);
-  const Checkpoint checkpoint = open(path);
+  Checkpoint checkpoint = open(path);
+  unwrap_configs(checkpoint.root);
   require_matches(arguments.selection, {&checkpoint.root, 1});
 
   std::optional<ProgressBar> bar("reading");

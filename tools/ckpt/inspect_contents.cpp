@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <unordered_map>
 
 #include "inspect.h"
 #include "terminal.h"
@@ -46,9 +45,9 @@ std::string relative(const std::string& path, const std::string& parent) {
   return path.substr(std::min(path.size(), parent.size() + (parent.ends_with('.') ? 0 : 1)));
 }
 
-std::string role_label(const Section& section, const Anatomy& anatomy) {
+std::string role_label(const Section& section, bool has_average) {
   switch (section.role) {
-    case Role::model: return anatomy.averaged_weights() ? "raw weights" : "weights";
+    case Role::model: return has_average ? "raw weights" : "weights";
     case Role::average: return "averaged weights (EMA)";
     case Role::optimizer: return "optimizer state";
     case Role::rng: return "RNG state";
@@ -106,6 +105,7 @@ class Contents {
   explicit Contents(const Inspection& inspection)
       : inspection_(inspection),
         brief_(!inspection.all && !inspection.selected && inspection.depth == kUnlimited),
+        has_average_(inspection.inventory.anatomy().averaged_weights() != nullptr),
         table_(inspection.statistics ? "lrrrrRrrrRL" : "lrt") {
     if (inspection.statistics) {
       table_.set_titles(
@@ -234,7 +234,7 @@ class Contents {
 
   void add_heading(const Part& part, bool alone) {
     const Section& section = *part.section;
-    std::string text = role_label(section, inspection_.inventory.anatomy());
+    std::string text = role_label(section, has_average_);
     const bool has_settings = alone && !section.holds_weights() && section.role != Role::rng;
     std::string details = has_settings ? describe_settings(part.items) : "";
     if (part.totals.parameters > 0) {
@@ -294,7 +294,7 @@ class Contents {
   }
 
   const Inspection& inspection_;
-  bool brief_;
+  bool brief_, has_average_;
   Table table_;
 };
 

@@ -117,7 +117,7 @@ void add_facts(const Inspection& inspection, Lines& lines) {
   add("dtypes", describe_dtypes(inspection.inventory));
 }
 
-// A line for each index but the last, as in "[2, 0]  1.5  -3".
+// A line for each row.
 void print_values(const Item& item) {
   const Tensor& tensor = *item.tensor();
   const bool whole = tensor.element_count() <= kMostValues;

@@ -1,12 +1,10 @@
 #include "report.h"
 
 #include <ckpt/json.h>
+#include <ckpt/output.h>
 
-#include <cerrno>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "page_sources.h"
 
@@ -32,6 +30,7 @@ void print_json(const Report& report) {
 }
 
 void require_replaceable_page(const std::string& path) {
+  if (path == "-") throw Error(ErrorKind::mismatch, "--html takes the name of a file, not -");
   const std::filesystem::path extension = std::filesystem::path(path).extension();
   if (extension == ".html" || extension == ".htm") return;
   if (std::filesystem::is_regular_file(path) && !std::filesystem::is_empty(path)) {
@@ -42,24 +41,22 @@ void require_replaceable_page(const std::string& path) {
 }
 
 void write_page(const std::string& path, Page page, const Report& report) {
-  std::ofstream file(path, std::ios::binary);
-  file << kPageHtml << "<style>\n"
-       << kPageCss << "</style>\n<script type=\"application/json\" id=\"report\">";
+  const std::unique_ptr<OutputStream> file = create_file(path);
+  const auto write = [&](std::initializer_list<std::string_view> texts) {
+    for (const std::string_view text : texts) file->write(std::as_bytes(std::span(text)));
+  };
+  write({kPageHtml, "<style>\n", kPageCss,
+         "</style>\n<script type=\"application/json\" id=\"report\">"});
   write_json(report, [&](std::string_view text) {
     // With no '<' in it, no text from a checkpoint can end the element.
     for (std::size_t end = 0; (end = text.find('<')) != text.npos; text.remove_prefix(end + 1)) {
-      file << text.substr(0, end) << "\\u003c";
+      write({text.substr(0, end), "\\u003c"});
     }
-    file << text;
+    write({text});
   });
-  file << "</script>\n<script>\n"
-       << kPageJs << (page == Page::inspect ? kInspectJs : kDiffJs) << "</script>\n";
-  file.close();
-  if (!file) {
-    const int code = errno;
-    throw Error(ErrorKind::io, std::string("cannot write: ") + std::strerror(code), code)
-        .in_file(path);
-  }
+  write({"</script>\n<script>\n", kPageJs, page == Page::inspect ? kInspectJs : kDiffJs,
+         "</script>\n"});
+  file->commit();
 }
 
 }  // namespace ckpt::cli

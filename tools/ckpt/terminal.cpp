@@ -33,6 +33,7 @@ winsize window() {
 
 std::size_t screen_width() {
   static const std::size_t width = [] {
+    if (::isatty(STDOUT_FILENO) == 0) return std::numeric_limits<std::size_t>::max();
     const char* setting = std::getenv("COLUMNS");
     const std::size_t asked = setting ? std::strtoul(setting, nullptr, 10) : 0;
     const std::size_t columns = asked > 0 ? asked : window().ws_col;

@@ -1,5 +1,6 @@
 #include "io/output.h"
 
+#include <ckpt/output.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -159,3 +160,11 @@ void write_sources(std::span<const SourcePtr> sources, OutputStream& output, con
 }
 
 }  // namespace ckpt::io
+
+namespace ckpt {
+
+std::unique_ptr<OutputStream> create_file(const std::filesystem::path& path) {
+  return io::open_output(path);
+}
+
+}  // namespace ckpt

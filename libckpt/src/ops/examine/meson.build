@@ -1,5 +1,6 @@
 core_sources += files(
   'anatomy.cpp',
+  'configs.cpp',
   'diff.cpp',
   'distance.cpp',
   'findings.cpp',
