@@ -198,3 +198,12 @@ def test_brackets_are_part_of_a_name_or_a_glob(ckpt, tmp_path):
     torch.save([torch.zeros(1), torch.ones(1), torch.ones(2)], tmp_path / "[a,b]")
     ckpt("convert", "[a,b]", "two.pt", "--select", "[01]", cwd=tmp_path)
     assert torch.load(tmp_path / "two.pt") == [0, 1]
+
+
+def test_many_threads_on_transposed_tensors_stay_within_the_memory_limit(build_directory, tmp_path):
+    weight = torch.randn(2048, 4096)
+    tree = {"model": {"w": weight.t()}, "ema": {"w": (weight * 1.0001).t()}}
+    torch.save(tree, tmp_path / "a.pt")
+    command = ["ckpt", "convert", tmp_path / "a.pt", "--to", "ckz", "--threads", "24"]
+    printed = subprocess.check_output([build_directory / "tools/bench/peak_memory", *command])
+    assert int(printed.split()[-1]) < 128 << 10

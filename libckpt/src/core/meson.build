@@ -1,4 +1,5 @@
 core_sources += files(
+  'bands.cpp',
   'bytes.cpp',
   'dtype.cpp',
   'error.cpp',

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <deque>
-#include <mutex>
+#include <utility>
 #include <vector>
 
+#include "core/bands.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 
@@ -15,12 +15,9 @@ namespace {
 
 // A gap this small is cheaper to read than to skip with another system call.
 constexpr std::uint64_t kSkippableGap = 4096;
-constexpr std::uint64_t kStagingBytes = 512 << 10;
-// A few rows of a transposed matrix touch all of its storage, so many rows are gathered at once.
-constexpr std::uint64_t kBandBytes = 16 << 20;
+constexpr std::uint64_t kStagingBytes = 256 << 10;
 // A read this small is a look at a few values, and not worth a band.
 constexpr std::size_t kPeekBytes = 512;
-constexpr std::size_t kCachedBands = 2;
 constexpr std::uint64_t kTile = 16;
 
 // One dimension of a block to copy. Both steps count bytes.
@@ -110,9 +107,13 @@ void gather_box(const Source& storage, std::uint64_t from, std::byte* to, Box bo
     }
   }
   if (staged_size <= kStagingBytes) {
-    const Buffer staging(staged_size);
-    read_runs(storage, from, staging.data(), outer, run);
+    // Kept, since each thread's heap would fragment. Taken out, since `storage` may be a view too.
+    thread_local Buffer kept;
+    Buffer staging = std::exchange(kept, {});
+    staging.clear();
+    read_runs(storage, from, staging.resize(staged_size).data(), outer, run);
     copy_box(staging.data(), to, std::move(staged), width);
+    kept = std::move(staging);
     return;
   }
   const Dimension widest = box.back();
@@ -121,34 +122,6 @@ void gather_box(const Source& storage, std::uint64_t from, std::byte* to, Box bo
   gather_box(storage, from, to, box, width);
   box.back().size = widest.size - half;
   gather_box(storage, from + half * widest.from_step, to + half * widest.to_step, box, width);
-}
-
-struct Band {
-  std::uint64_t view = 0, number = 0;
-  std::mutex mutex;
-  bool filled = false;
-  Buffer bytes;
-};
-
-// One cache for all views, so that memory does not grow with their number.
-std::shared_ptr<Band> cached_band(std::uint64_t view, std::uint64_t number) {
-  static std::mutex mutex;
-  static std::deque<std::shared_ptr<Band>> bands;
-  const std::scoped_lock lock(mutex);
-  for (const auto& band : bands) {
-    if (band->view == view && band->number == number) return band;
-  }
-  auto band = std::make_shared<Band>();
-  band->view = view;
-  band->number = number;
-  if (bands.size() == kCachedBands) {
-    if (bands.front().use_count() == 1) {
-      const std::scoped_lock idle(bands.front()->mutex);
-      band->bytes = std::move(bands.front()->bytes);
-    }
-    bands.pop_front();
-  }
-  return bands.emplace_back(std::move(band));
 }
 
 class View final : public Source {
@@ -173,23 +146,15 @@ class View final : public Source {
     }
     while (!out.empty()) {
       const std::uint64_t within = offset % kBandBytes;
-      const std::shared_ptr<Band> band = filled_band(offset / kBandBytes);
+      const std::uint64_t band_start = offset - within;
       const std::size_t count = std::min<std::uint64_t>(out.size(), kBandBytes - within);
-      std::memcpy(out.data(), band->bytes.data() + within, count);
+      read_from_band(
+          {id_, offset / kBandBytes}, std::min(kBandBytes, size() - band_start),
+          [&](MutableBytes band) { gather(start_, box_, band_start, band); }, within,
+          out.first(count));
       out = out.subspan(count);
       offset += count;
     }
-  }
-
-  std::shared_ptr<Band> filled_band(std::uint64_t number) const {
-    std::shared_ptr<Band> band = cached_band(id_, number);
-    const std::scoped_lock lock(band->mutex);
-    if (!band->filled) {
-      const std::uint64_t offset = number * kBandBytes;
-      gather(start_, box_, offset, band->bytes.resize(std::min(kBandBytes, size() - offset)));
-      band->filled = true;
-    }
-    return band;
   }
 
   // A range of the output is part of a row, then whole rows, then part of a row.

@@ -21,7 +21,8 @@ constexpr std::size_t kPiecesPerBatch = 4;
 constexpr std::uint64_t kItemCost = 512;
 // More would pass the memory target, and this many outrun any disk.
 constexpr unsigned kMostDefaultThreads = 32;
-constexpr std::size_t kSlotsPerThread = 2;
+// Beyond one for each thread.
+constexpr std::size_t kMostSpareSlots = 8;
 
 std::size_t crew_size(const Batches& batches, const Work& work) {
   // Starting and joining a thread takes as long as a batch or two.
@@ -161,7 +162,7 @@ void run_in_order(const Batches& batches, const Work& work,
   };
   Crew crew(batches, work);
   // Finished batches wait here for their turn, so that no thread has to.
-  std::vector<std::optional<Slot>> waiting(crew.size() * kSlotsPerThread);
+  std::vector<std::optional<Slot>> waiting(crew.size() + std::min(crew.size(), kMostSpareSlots));
   std::vector<Slot> spare;
   std::size_t consumed = 0;
   std::mutex mutex;
