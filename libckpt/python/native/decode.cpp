@@ -151,8 +151,8 @@ class Decoder {
   }
 
   // A cycle through a tuple, or through an object's arguments, has made that node already.
-  nb::object remember(const Node& node, nb::object value) {
-    return made_.try_emplace(node.identity(), std::move(value)).first->second;
+  nb::object remember(const Node& node, const nb::object& value) {
+    return made_.try_emplace(node.identity(), value).first->second;
   }
 
   nb::object decode_container(const Node& node) {
