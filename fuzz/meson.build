@@ -1,5 +1,5 @@
 # The sanitized builds, for tools/dev/sanitize.sh. Compiling them takes far longer than the tests
-# run, so only the SIMD kernels are optimised.
+# run, so for those only the SIMD kernels are optimised.
 fs = import('fs')
 
 common_args = [
@@ -13,7 +13,7 @@ thread_args = ['-fsanitize=thread']
 includes = [private_includes, include_directories('../tests')]
 quick_to_compile = {
   'cpp_pch': 'pch/common.h',
-  'override_options': ['optimization=0'],
+  'override_options': ['optimization=' + get_option('sanitized_optimization')],
   'include_directories': includes,
 }
 

@@ -3,7 +3,7 @@
 # fuzz/corpus/TARGET, which ./dev test replays.
 
 source "$root/tools/dev/sanitize.sh"
-build_sanitized fuzzer
+build_sanitized 1 fuzzer
 
 targets=() flags=()
 for argument in "$@"; do

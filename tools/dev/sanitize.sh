@@ -1,13 +1,14 @@
 # The builds under sanitizers (fuzz/meson.build), for ./dev test and ./dev fuzz.
 
-sanitized=$state/build-sanitized
-
-# Builds the given programs of fuzz/meson.build.
+# build_sanitized OPTIMIZATION PROGRAMS... builds them in $sanitized.
 build_sanitized() {
   prepare tools
-  local build_options=(-Dfuzz=true "-Dplain_library=$CKPT_BUILD/libckpt/libckpt.a"
+  sanitized=$state/build-sanitized-O$1
+  local build_options=(-Dfuzz=true "-Dsanitized_optimization=$1"
+    "-Dplain_library=$CKPT_BUILD/libckpt/libckpt.a"
     "-Dpkg_config_path=$prefix/lib/pkgconfig,$prefix/share/pkgconfig")
   local compiler=(CXX="$prefix/bin/clang++-22" LDFLAGS="-Wl,-rpath,$prefix/lib")
+  shift
   {
     flock 9
     CKPT_BUILD=$sanitized build "${@/#/fuzz/}"
@@ -23,9 +24,11 @@ run_fuzzer() {
 }
 
 run_sanitized_tests() {
-  build_sanitized address_tests thread_tests fuzzer
-  "$sanitized/fuzz/address_tests" --gtest_brief=1
-  "$sanitized/fuzz/thread_tests" --gtest_brief=1
+  build_sanitized 0 address_tests thread_tests fuzzer
+  # The ordinary build runs these, and the fuzzers cover damage.
+  local slow='*Gibibytes:*GiB:*Flipped*:Pipe.*Beyond*'
+  "$sanitized/fuzz/address_tests" --gtest_brief=1 "--gtest_filter=-$slow"
+  "$sanitized/fuzz/thread_tests" --gtest_brief=1 "--gtest_filter=-$slow"
   local seeds
   for seeds in "$root"/fuzz/corpus/*; do
     run_fuzzer "${seeds##*/}" "$seeds"/* 2>"$state/replay.log" || { cat "$state/replay.log" && return 1; }
