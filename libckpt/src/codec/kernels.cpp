@@ -12,6 +12,9 @@
 #else
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #endif
+// Highway's dispatcher depends on the targets. An unoptimised build does not inline it, and under
+// its usual name the linker would pick that of a file with other targets.
+#define GetIndex GetIndexAmongCodecTargets  // NOLINT(readability-identifier-naming)
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/kernels.cpp"
