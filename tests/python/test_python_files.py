@@ -109,7 +109,15 @@ def test_a_pipe(state):
     thread.join()
 
 
-def test_ctrl_c_stops_a_save():
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_a_save(ctrl_c):
     class Slow(io.BytesIO):
         def write(self, data):
             time.sleep(0.02)
@@ -123,7 +131,7 @@ def test_ctrl_c_stops_a_save():
     assert file.tell() < state.nbytes / 2
 
 
-def test_ctrl_c_reaches_the_engine_while_no_python_runs(tmp_path):
+def test_ctrl_c_reaches_the_engine_while_no_python_runs(ctrl_c, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     received = []
 
