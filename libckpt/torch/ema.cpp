@@ -1,6 +1,7 @@
 #include <c10/core/GradMode.h>
 #include <ckpt/libtorch.h>
 
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -35,7 +36,7 @@ at::ScalarType averaging_type(const at::Tensor& weight) {
 }  // namespace
 
 Ema::Ema(torch::nn::Module& model, double decay) : model_(model), decay_(decay) {
-  if (!(decay >= 0 && decay <= 1))
+  if (std::isnan(decay) || decay < 0 || decay > 1)
     throw Error(ErrorKind::mismatch, "an EMA's decay is from 0 to 1");
   average_ = transformed(libtorch::state_dict(model), [](const auto&, const at::Tensor& weight) {
     return weight.to(averaging_type(weight), /*non_blocking=*/false, /*copy=*/true);

@@ -181,7 +181,7 @@ class Optimizer final : public Stateful {
       for (const at::Tensor& parameter : group.params()) {
         std::unique_ptr<State> state = decode_state(stored["state"].find(next++), options, decoder);
         if (!state) state = initial_state(parameter, options);
-        if (state) decoded.states[parameter.unsafeGetTensorImpl()] = std::move(state);
+        if (state) decoded.states.emplace(parameter.unsafeGetTensorImpl(), std::move(state));
       }
     }
     return decoded;
