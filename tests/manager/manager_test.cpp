@@ -193,6 +193,13 @@ TEST_F(Managed, TheBestCostsNoneOfTheLatestAndHasARelativeLink) {
   EXPECT_THAT(files(), UnorderedElementsAre(file(25), file(30), "checkpoint-best"));
 }
 
+TEST_F(Managed, WithKeepBestZeroNothingHoldsTheBest) {
+  Manager run = start({.keep = 1, .keep_best = 0, .metric = "loss"});
+  save_step(run, 1, 1);
+  save_step(run, 2, 2);
+  EXPECT_THAT(files(), ElementsAre(file(2)));
+}
+
 TEST_F(Managed, TheBestScoreSurvivesARestart) {
   const ManagerOptions options{.keep = 1, .metric = "loss", .mode = Mode::max};
   std::int64_t step = 0;

@@ -159,7 +159,8 @@ void RunWriter::tidy() {
 }
 
 bool RunWriter::link_best() {
-  if (!catalog_.find_run(lineage_.run)) return false;
+  // A link would keep its target.
+  if (options_.keep_best == 0 || !catalog_.find_run(lineage_.run)) return false;
   const RunEntry* best = best_of(catalog_, lineage_.run, options_);
   if (!best) return false;
   const io::Path link = directory_ / (options_.prefix + "-best");
