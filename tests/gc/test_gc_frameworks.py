@@ -96,6 +96,15 @@ def test_lightning_weights_only_files_hide_the_best(ckpt, tmp_path):
     assert names(run) == epochs(5)
 
 
+def test_lightning_weights_only_files_may_name_their_loss(ckpt, tmp_path):
+    run = tmp_path / "run"
+    fit(tmp_path, dirpath=run, monitor="kl", filename="{epoch}-{kl:.1f}", save_weights_only=True)
+    for path in list(run.iterdir()):
+        path.rename(run / path.name.replace("kl", "val_loss"))
+    ckpt("gc", run, "--keep", 1)
+    assert names(run) == {"epoch=1-val_loss=0.2.ckpt", "epoch=5-val_loss=0.7.ckpt"}
+
+
 def test_lightning_sharded_directories_have_their_callbacks_in_meta(ckpt, tmp_path):
     run = tmp_path / "run"
     fit(tmp_path, dirpath=tmp_path / "files", monitor="kl")

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import torch
 from support.runs import DAY, age, names, reasons, removed, save, state, truncate, write
 
 BURN_PARTS = ("model", "optim", "scheduler")
@@ -52,6 +53,36 @@ def test_burn_partial_epochs_stay_while_fresh_or_best(ckpt, tmp_path):
     age(folder / "model-2.mpk", 60)
     assert removed(ckpt.json("gc", folder, "--keep", 1)) == {"model-1.mpk", "model-4.mpk"}
     assert not removed(ckpt.json("gc", folder, "--keep", 1))
+
+
+def test_burn_models_without_their_optimizers_keep_the_best(ckpt, tmp_path):
+    folder = burn_run(ckpt, tmp_path, "mpk", ["3", "1", "2", "4"])
+    for path in [*folder.glob("optim-*"), *folder.glob("scheduler-*")]:
+        path.unlink()
+    ckpt("gc", folder, "--keep", 1)
+    assert names(folder) == {"model-2.mpk", "model-4.mpk"}
+
+
+def test_burn_records_at_even_steps_need_no_logs(ckpt, tmp_path):
+    burn_run(ckpt, tmp_path / "elsewhere", "mpk.gz", ["1"])
+    for name in burn_files("mpk.gz", 100, 200, 300):
+        shutil.copy(tmp_path / "elsewhere/record.mpk.gz", tmp_path / name)
+    assert removed(ckpt.json("gc", tmp_path, "--keep", 2)) == {"model-100.mpk.gz"}
+
+
+def test_large_gzipped_records_are_unpacked_only_when_relied_on(ckpt, tmp_path):
+    save(tmp_path, "source.pt", tree={"fc.weight": torch.rand(400, 400)})
+    ckpt("convert", tmp_path / "source.pt", tmp_path / "record.mpk.gz", "--layout", "burn")
+    run = tmp_path / "run"
+    run.mkdir()
+    for epoch in range(1, 7):
+        path = shutil.copy(tmp_path / "record.mpk.gz", run / f"model-{epoch}.mpk.gz")
+        if epoch > 2:
+            truncate(path)
+        age(path, 100 - epoch)
+    states = [row["state"] for row in ckpt.json("inspect", run)["checkpoints"]]
+    assert states == ["complete"] * 3 + ["damaged"] * 3
+    assert removed(ckpt.json("gc", run, "--keep", 1)) == {"model-1.mpk.gz"}
 
 
 def test_burn_without_logs_stops_and_names_the_flag(ckpt, tmp_path):
@@ -138,9 +169,12 @@ def test_ignite_keeps_the_highest_score(ckpt, tmp_path, template, scores):
     assert names(tmp_path) == {files[1], files[3]}
 
 
-def test_a_positive_loss_is_not_taken_for_ignites_score(ckpt, tmp_path):
-    save(tmp_path, "model_1_loss=0.1000.pt", "model_2_loss=0.9000.pt", "model_3_loss=0.5000.pt")
-    assert "--mode" in ckpt("gc", tmp_path, "--keep", 1, status=2).stderr
+@pytest.mark.parametrize("label", ["loss=", "wer=", "kl=", ""])
+def test_a_positive_loss_is_not_taken_for_ignites_score(ckpt, tmp_path, label):
+    files = [f"model_{n}_{label}{loss:.4f}.pt" for n, loss in enumerate([0.9, 0.1, 0.7, 0.5])]
+    save(tmp_path, *files)
+    ckpt("gc", tmp_path, "--keep", 1)
+    assert names(tmp_path) - {files[0]} == {files[1], files[3]}
 
 
 @pytest.mark.parametrize("suffixes", [[""], ["-rank-0", "-rank-1", "-shared"]])

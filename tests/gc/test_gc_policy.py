@@ -191,7 +191,7 @@ def test_ranks_of_one_step_are_one_checkpoint(ckpt, tmp_path):
 
 
 def test_scores_in_names_need_a_mode(ckpt, tmp_path):
-    files = ["epoch1-val_loss=0.30.pt", "epoch2-val_loss=0.50.pt", "epoch3-val_loss=nan.pt"]
+    files = ["epoch1-score=0.30.pt", "epoch2-score=0.50.pt", "epoch3-score=nan.pt"]
     save(tmp_path, *files)
     assert "--mode" in ckpt("gc", tmp_path, "--keep", 1, status=2).stderr
     assert len(names(tmp_path)) == 3
@@ -214,6 +214,6 @@ def test_an_unconfirmed_layout_is_named_and_needs_a_pattern(ckpt, tmp_path, patt
 
 def test_numbered_directories_need_a_pattern(ckpt, tmp_path):
     save(tmp_path, "snap_1/model.pt", "snap_2/model.pt")
-    assert "--pattern" in ckpt("gc", tmp_path, "--keep", 1, status=2).stderr
+    assert "--pattern 'snap_{step}'" in ckpt("gc", tmp_path, "--keep", 1, status=2).stderr
     ckpt("gc", tmp_path, "--keep", 1, "--pattern", "snap_{step}")
     assert names(tmp_path) == {"snap_2"}

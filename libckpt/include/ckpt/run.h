@@ -69,6 +69,13 @@ struct RunEntry {
     Time modified{};
   };
 
+  // The tensors of one file that hold NaN or infinity.
+  struct Flaws {
+    std::size_t part = 0;
+    std::string within{};  // "/model.pt" if the part is a directory.
+    std::vector<std::string> tensors{};
+  };
+
   std::string name{};
   // The files and directories that make it up, `name` first.
   std::vector<std::string> parts{};
@@ -85,8 +92,11 @@ struct RunEntry {
   std::string problem{};  // Why it is not usable().
   // How many tensors hold NaN or infinity: known for ckz, and otherwise once it has been read.
   std::optional<std::uint64_t> non_finite{};
+  std::vector<Flaws> flaws{};  // Once it has been read.
   bool holds_nan = false;
   bool resumable = false;  // It holds more than weights.
+  // Like "optimizer-5.pt", it serves only together with other checkpoints of its step.
+  bool supplement = false;
 
   bool named = false;  // Like "last.ckpt" and "best.pth": it is kept and fills no slot.
   bool pinned = false;

@@ -5,19 +5,19 @@
 #include <ckpt/recover.h>
 #include <ckpt/writer.h>
 
+#include <set>
+
 #include "container/base.h"
 #include "core/bytes.h"
+#include "formats/gzip/gzip.h"
 #include "io/directory.h"
+#include "io/input.h"
 #include "run/catalog/layouts/layout.h"
 #include "run/catalog/values.h"
 
 namespace ckpt {
 namespace catalog {
 namespace {
-
-Condition condition_after(const Error& error) {
-  return error.kind() == ErrorKind::corrupt ? Condition::damaged : Condition::unreadable;
-}
 
 // Lightning's callbacks hold infinity as the score to beat, which says nothing about the run.
 bool shows_divergence(std::string_view path, Finiteness finiteness) {
@@ -48,6 +48,20 @@ void read_scores(const Node& node, Metrics& metrics) {
   }
 }
 
+bool is_from_training(const Checkpoint& checkpoint, const Anatomy& anatomy) {
+  const auto is_telling = [](const Section& section) {
+    return section.role == Role::optimizer || section.role == Role::scheduler ||
+           section.role == Role::scaler || section.role == Role::average;
+  };
+  const auto is_parameter = [](const NamedTensor& named) {
+    return std::ranges::any_of(std::array{"weight", "bias", "kernel", "model", "params"},
+                               [&](const char* word) { return has_word(named.path, word); });
+  };
+  return anatomy.step() || anatomy.epoch() || !anatomy.framework().empty() ||
+         std::ranges::any_of(anatomy.sections(), is_telling) ||
+         std::ranges::any_of(tensors(checkpoint.root), is_parameter);
+}
+
 Contents describe(const Checkpoint& checkpoint) {
   if (!checkpoint.base.empty()) checkpoint.audit();  // Looks for the base.
   const Anatomy anatomy(checkpoint);
@@ -56,7 +70,9 @@ Contents describe(const Checkpoint& checkpoint) {
                     .metrics = metrics_in(field(checkpoint.metadata, "metrics")),
                     .is_ckz = checkpoint.format == Format::ckz,
                     .base = checkpoint.base,
-                    .resumable = anatomy.can_resume()};
+                    .resumable = anatomy.can_resume(),
+                    .only_optimizer = anatomy.has(Role::optimizer) && !anatomy.can_resume(),
+                    .from_training = is_from_training(checkpoint, anatomy)};
   if (checkpoint.metadata.find(kRecoveredKey)) {
     contents.condition = Condition::damaged;
     contents.problem = "it lost tensors in recovery";
@@ -85,7 +101,9 @@ class Verifier {
  public:
   explicit Verifier(const Work& work) : work_(work) {}
 
-  void check_part(const io::Path& path) {
+  void check_part(std::size_t part, const io::Path& path) {
+    part_ = part;
+    part_length_ = path.native().size();
     const std::optional<io::Status> status = io::link_status_of(path);
     if (status && status->type == io::Status::Type::directory) {
       check_directory(path);
@@ -96,7 +114,9 @@ class Verifier {
 
   void note_in(RunEntry& entry) const {
     entry.condition = read_any_ ? Condition::intact : Condition::unverifiable;
-    if (read_any_) entry.non_finite = non_finite_;
+    if (read_any_) entry.non_finite = 0;
+    for (const RunEntry::Flaws& flaws : flaws_) *entry.non_finite += flaws.tensors.size();
+    entry.flaws = flaws_;
     entry.holds_nan = holds_nan_;
   }
 
@@ -110,10 +130,11 @@ class Verifier {
     }
     read_any_ = true;
     holds_nan_ |= !verdict.with_nan.empty();
-    non_finite_ += verdict.with_nan.size();
+    RunEntry::Flaws flaws{part_, path.native().substr(part_length_), verdict.with_nan};
     for (const std::string& tensor : verdict.with_infinity) {
-      non_finite_ += shows_divergence(tensor, Finiteness::has_infinity) ? 1 : 0;
+      if (shows_divergence(tensor, Finiteness::has_infinity)) flaws.tensors.push_back(tensor);
     }
+    if (!flaws.tensors.empty()) flaws_.push_back(std::move(flaws));
   }
 
   void check_directory(const io::Path& directory) {
@@ -141,10 +162,15 @@ class Verifier {
   const Work& work_;
   bool read_any_ = false;
   bool holds_nan_ = false;
-  std::uint64_t non_finite_ = 0;
+  std::vector<RunEntry::Flaws> flaws_;
+  std::size_t part_ = 0, part_length_ = 0;
 };
 
 }  // namespace
+
+Condition condition_after(const Error& error) {
+  return error.kind() == ErrorKind::corrupt ? Condition::damaged : Condition::unreadable;
+}
 
 Contents read_contents(const io::Path& path) {
   try {
@@ -155,6 +181,38 @@ Contents read_contents(const io::Path& path) {
                       .unknown_format = error.kind() == ErrorKind::unsupported};
     if (path.extension() == ".ckz") contents.record = salvage_record(path);
     return contents;
+  }
+}
+
+bool is_bare_burn_record(const io::Path& path) {
+  // A map of three entries; whatever libckpt adds would be a fourth.
+  constexpr std::string_view kStart = "\x83\xa8metadata";
+  try {
+    std::string start(kStart.size(), '\0');
+    io::read_fully(*formats::gzip::inflate(io::file_source(io::File::open(path))),
+                   mutable_bytes_of(start));
+    return start == kStart;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool shares_flaws(const io::Path& directory, const RunEntry& entry, const RunEntry& other) {
+  const auto are_shared = [&](const RunEntry::Flaws& flaws) {
+    const std::set<std::string_view> paths(flaws.tensors.begin(), flaws.tensors.end());
+    const Checkpoint checkpoint = open(directory / (entry.parts[flaws.part] + flaws.within));
+    std::vector<Node> suspects;
+    for (const NamedTensor& named : tensors(checkpoint.root)) {
+      if (paths.contains(named.path)) suspects.emplace_back(named.tensor());
+    }
+    const Verdict verdict = verify(Checkpoint{.root = Node::list(std::move(suspects))});
+    return verdict.with_nan.size() + verdict.with_infinity.size() == paths.size();
+  };
+  try {
+    return !other.flaws.empty() && entry.parts.size() == other.parts.size() &&
+           std::ranges::all_of(other.flaws, are_shared);
+  } catch (const Error&) {
+    return false;  // Reading all of it will tell more.
   }
 }
 
@@ -183,7 +241,9 @@ void verify_entry(const std::filesystem::path& directory, RunEntry& entry, const
   if (entry.condition != Condition::complete) return;
   try {
     catalog::Verifier verifier(work);
-    for (const std::string& part : entry.parts) verifier.check_part(directory / part);
+    for (std::size_t part = 0; part < entry.parts.size(); ++part) {
+      verifier.check_part(part, directory / entry.parts[part]);
+    }
     verifier.note_in(entry);
   } catch (const Error& error) {
     entry.condition = catalog::condition_after(error);

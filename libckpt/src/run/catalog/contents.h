@@ -34,6 +34,9 @@ struct Contents {
   std::optional<std::uint64_t> non_finite{};
   bool holds_nan = false;
   bool resumable = false;
+  bool only_optimizer = false;
+  // Otherwise it may as well be data, such as cached features or predictions.
+  bool from_training = false;
 
   bool by_lightning = false;
   // Nothing if it lacks the callbacks' state, as a weights-only save does.
@@ -42,8 +45,17 @@ struct Contents {
   bool opened() const { return condition == Condition::complete; }
 };
 
+Condition condition_after(const Error& error);
+
 // A bad file is described, not thrown.
 Contents read_contents(const io::Path& path);
+
+// Whether it is a gzipped record as Burn writes it. Opening one means unpacking all of it, and
+// shows nothing that a catalog needs except damage.
+bool is_bare_burn_record(const io::Path& path);
+
+// Whether each tensor that is not finite in `other` is not in `entry` either. Reads only those.
+bool shares_flaws(const io::Path& directory, const RunEntry& entry, const RunEntry& other);
 
 // The name of the base that a file needs, or empty; nothing if an I/O error hides it.
 std::optional<std::string> base_needed_by(const io::Path& file);

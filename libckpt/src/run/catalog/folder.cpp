@@ -25,7 +25,7 @@ bool may_be_checkpoint(const io::Path& directory) {
 }
 
 void look_into(const io::Path& path, bool matches_pattern, Item& item) {
-  if (item.is_file() && (matches_pattern || !extension_of(item.name).empty())) {
+  if (item.is_file() && !item.contents && (matches_pattern || !extension_of(item.name).empty())) {
     item.contents = read_contents(path);
   }
   if (!item.is_directory()) return;
@@ -43,7 +43,25 @@ void look_into(const io::Path& path, bool matches_pattern, Item& item) {
   }
 }
 
+// Takes large gzipped records on trust until a plan relies on them, except the parts of the latest
+// save, which a kill may have cut short.
+void skim_burn_records(Folder& folder) {
+  constexpr std::size_t kPartsOfOneSave = 3;
+  std::vector<Item*> records;
+  for (Item& item : folder.items) {
+    const bool large = item.is_file() && item.status.size > io::kPieceSize;
+    if (large && item.name.ends_with(".mpk.gz")) records.push_back(&item);
+  }
+  std::ranges::stable_sort(records, {}, [](const Item* item) { return item->status.modified; });
+  records.resize(records.size() - std::min(records.size(), kPartsOfOneSave));
+  for (Item* item : records) {
+    if (is_bare_burn_record(folder.path / item->name))
+      item->contents = Contents{.from_training = true};
+  }
+}
+
 void look_into_all(Folder& folder, const CatalogOptions& options) {
+  skim_burn_records(folder);
   std::vector<std::uint64_t> costs;
   costs.reserve(folder.items.size());
   for (const Item& item : folder.items) {

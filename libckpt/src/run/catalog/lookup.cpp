@@ -14,9 +14,7 @@
 namespace ckpt {
 namespace {
 
-std::string folder_of(const RunEntry& entry) {
-  return entry.name.substr(0, entry.name.rfind('/') + 1);
-}
+using catalog::folder_of;
 
 // The series in the folder that was saved to last.
 std::vector<const Series*> current_series(const Catalog& catalog) {
@@ -29,7 +27,7 @@ std::vector<const Series*> current_series(const Catalog& catalog) {
   std::vector<const Series*> current;
   for (const Series& series : catalog.series) {
     const auto is_beside = [&](const RunEntry& entry) {
-      return folder_of(entry) == folder_of(*newest);
+      return folder_of(entry.name) == folder_of(newest->name);
     };
     if (std::ranges::any_of(series.entries, is_beside)) current.push_back(&series);
   }
@@ -66,8 +64,9 @@ std::vector<const RunEntry*> newest_first(std::span<const Series* const> all) {
   std::ranges::reverse(candidates);
   std::ranges::stable_sort(candidates, std::greater(), [](const Candidate& candidate) {
     const RunEntry& entry = *candidate.entry;
-    return std::tuple(entry.declared_latest, may_be_latest(entry), candidate.step, entry.resumable,
-                      !entry.named, entry.named ? entry.time() : Time());
+    return std::tuple(entry.declared_latest, may_be_latest(entry), !entry.supplement,
+                      candidate.step, entry.resumable, !entry.named,
+                      entry.named ? entry.time() : Time());
   });
   std::vector<const RunEntry*> order;
   order.reserve(candidates.size());

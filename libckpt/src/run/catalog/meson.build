@@ -1,6 +1,8 @@
 core_sources += files(
   'catalog.cpp',
+  'checker.cpp',
   'collect.cpp',
+  'companions.cpp',
   'contents.cpp',
   'folder.cpp',
   'goals.cpp',

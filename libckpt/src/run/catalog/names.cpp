@@ -14,8 +14,9 @@ constexpr auto words(Text... text) {
 }
 
 constexpr auto kExtensions =
-    words(".ckz", ".pt", ".pth", ".pth.tar", ".pt.tar", ".tar", ".ckpt", ".th", ".safetensors",
-          ".mpk", ".mpk.gz", ".bpk", ".bin", ".bin.gz", ".json", ".json.gz", ".npz");
+    words(".ckz", ".pt", ".pth", ".pth.tar", ".pt.tar", ".tar", ".ckpt", ".chkpt", ".ckp", ".th",
+          ".pyth", ".torch", ".safetensors", ".mpk", ".mpk.gz", ".bpk", ".bin", ".bin.gz", ".json",
+          ".json.gz", ".npz");
 constexpr auto kSpecial =
     words("last", "latest", "final", "release", "milestone", "tmp", "temp", "partial", "rng");
 
@@ -25,10 +26,12 @@ constexpr auto kCounters =
           "it", "update", "updates", "ba", "episode");
 constexpr auto kParts = words("rank", "shard", "part", "tp", "pp", "dp", "mp", "gpu", "worker",
                               "node", "consolidated", "chunk");
-constexpr auto kMetrics =
-    words("score", "metric", "auc", "auroc", "map", "ap", "iou", "miou", "dice", "bleu", "wer",
-          "cer", "ppl", "perplexity", "psnr", "ssim", "fid", "mae", "mse", "rmse", "reward", "f1",
-          "top1", "top5", "acc", "valacc", "acc1", "acc5", "err", "error", "precision", "recall");
+constexpr auto kLowerIsBetter =
+    words("wer", "cer", "ppl", "perplexity", "fid", "mae", "mse", "rmse", "err", "error");
+constexpr auto kHigherIsBetter =
+    words("auc", "auroc", "map", "ap", "iou", "miou", "bleu", "psnr", "ssim", "reward", "f1", "acc",
+          "valacc", "acc1", "acc5", "precision", "recall");
+constexpr auto kOtherMetrics = words("score", "metric", "dice", "top1", "top5");
 constexpr auto kNoSteps = words(
     "seed", "fold", "run", "trial", "exp", "version", "v", "of", "id", "job", "task", "stage",
     "layer", "layers", "block", "expert", "head", "member", "ensemble", "client", "agent", "size",
@@ -162,7 +165,7 @@ bool match_from(std::string_view pattern, std::string_view name, std::size_t pos
 
 }  // namespace
 
-ParsedName parse_name(std::string_view name, std::span<const std::string> monitored) {
+ParsedName parse_name(std::string_view name, const NameOptions& options) {
   const std::vector<Number> numbers =
       numbers_in(name.substr(0, name.size() - extension_of(name).size()));
   ParsedName parsed;
@@ -170,7 +173,7 @@ ParsedName parse_name(std::string_view name, std::span<const std::string> monito
   for (const Number& number : numbers) {
     // In "top1=0.7" the first number is part of a word.
     const bool in_word = number.is_attached() && number.after.starts_with('=');
-    const std::string metric = in_word ? "" : metric_of(number, monitored);
+    const std::string metric = in_word ? "" : metric_of(number, options.monitored);
     const std::optional<double> score = parse_number<double>(number.text);
     if (!metric.empty() && score) {
       parsed.scores[metric] = *score;
@@ -180,8 +183,9 @@ ParsedName parse_name(std::string_view name, std::span<const std::string> monito
     }
   }
   // Of two bare numbers, either may be a rank.
-  const bool take_bare = !is_among(Meaning::counter, meanings) &&
-                         std::ranges::count(meanings, Meaning::perhaps_counter) == 1;
+  const bool take_bare =
+      options.all_count || (!is_among(Meaning::counter, meanings) &&
+                            std::ranges::count(meanings, Meaning::perhaps_counter) == 1);
   std::size_t copied = 0;
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     const Number& number = numbers[i];
@@ -212,6 +216,8 @@ std::string base_name(std::string_view path) {
   return std::string(path.substr(path.find_last_of("/\\") + 1));
 }
 
+std::string_view folder_of(std::string_view name) { return name.substr(0, name.rfind('/') + 1); }
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -234,7 +240,22 @@ bool is_special(std::string_view name) {
 }
 
 bool sounds_like_metric(std::string_view word) {
-  return is_among(word, kMetrics) || word.ends_with("loss") || word.ends_with("accuracy");
+  return is_among(word, kOtherMetrics) || customary_mode(word);
+}
+
+std::optional<Mode> customary_mode(std::string_view metric) {
+  if (has_word(metric, "neg")) return std::nullopt;
+  const std::string word = lower_case(metric.substr(metric.find_last_of("_/") + 1));
+  if (is_among(word, kLowerIsBetter) || word.ends_with("loss")) return Mode::min;
+  if (is_among(word, kHigherIsBetter) || word.ends_with("accuracy")) return Mode::max;
+  return std::nullopt;
+}
+
+bool sounds_like_checkpoint(std::string_view name) {
+  const auto is_in_name = [&](std::string_view word) { return has_word(name, word); };
+  return std::ranges::any_of(kCounters, is_in_name) ||
+         std::ranges::any_of(kCheckpointWords, is_in_name) ||
+         std::ranges::any_of(words("ckz", "net", "ema", "state"), is_in_name);
 }
 
 std::optional<Counters> match_name(std::string_view pattern, std::string_view name) {

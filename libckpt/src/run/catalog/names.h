@@ -24,13 +24,21 @@ struct ParsedName {
   std::int64_t part_count = 0;  // From "-00001-of-00004".
 };
 
-// `monitored` are metrics that a name may hold, beyond the usual ones.
-ParsedName parse_name(std::string_view name, std::span<const std::string> monitored = {});
+struct NameOptions {
+  // Metrics that a name may hold, beyond the usual ones.
+  std::span<const std::string> monitored{};
+  // Numbers that no word explains are counters, even if there are several.
+  bool all_count = false;
+};
+
+ParsedName parse_name(std::string_view name, const NameOptions& options = {});
 
 // ".pt", ".mpk.gz", ".pth.tar"; empty unless checkpoints are known to have it.
 std::string_view extension_of(std::string_view name);
 // The last component of a path that a framework recorded, perhaps on Windows.
 std::string base_name(std::string_view path);
+// "logs/" for "logs/step-5.pt".
+std::string_view folder_of(std::string_view name);
 std::string lower_case(std::string_view text);
 
 // In any case. Words are runs of letters.
@@ -38,6 +46,10 @@ bool has_word(std::string_view name, std::string_view word);
 // Whether it says "best", "last", "final" or the like, and so is no member of a series.
 bool is_special(std::string_view name);
 bool sounds_like_metric(std::string_view word);
+// Which end is better, for a metric whose name leaves no doubt.
+std::optional<Mode> customary_mode(std::string_view metric);
+// Whether it says "step", "epoch", "model" or the like.
+bool sounds_like_checkpoint(std::string_view name);
 
 inline constexpr std::string_view kStep = "{step}";
 // The numbers that stand for each "{step}" in `pattern`, where '*' is any text.

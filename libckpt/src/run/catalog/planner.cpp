@@ -7,6 +7,8 @@
 #include <unordered_map>
 
 #include "core/fail.h"
+#include "run/catalog/checker.h"
+#include "run/catalog/companions.h"
 #include "run/catalog/goals.h"
 #include "run/catalog/trash.h"
 
@@ -16,15 +18,12 @@ namespace {
 // Files that are closer in time than this were copied, or come from a coarse clock.
 constexpr std::chrono::seconds kSameTime(1);
 
-enum class Need : std::uint8_t { soundness, health };
-
-// Called before a rule relies on an entry. It may learn more about it, and change it.
-using Check = std::function<void(const RunEntry&, Need)>;
+using catalog::Checker, catalog::Need;
 
 class SeriesPlanner {
  public:
-  SeriesPlanner(const Series& series, const Policy& policy, const Check& check)
-      : series_(series), policy_(policy), check_(check), reasons_(series.entries.size()) {
+  SeriesPlanner(const Series& series, const Policy& policy, const Checker& checker)
+      : series_(series), policy_(policy), checker_(checker), reasons_(series.entries.size()) {
     for (auto entry = series.entries.rbegin(); entry != series.entries.rend(); ++entry) {
       if (!entry->named) newest_first_.push_back(&*entry);
     }
@@ -81,15 +80,16 @@ class SeriesPlanner {
     reasons_of(entry).push_back(std::move(reason));
   }
   bool holds_up(const RunEntry& entry, Need need = Need::soundness) const {
-    if (check_ && entry.usable()) check_(entry, need);
-    return entry.usable();
+    return checker_.holds_up(entry, need);
   }
 
   // The newest of those with the fewest tensors that are not finite.
   const RunEntry* find_healthiest(bool must_resume) const {
     const RunEntry* healthiest = nullptr;
     for (const RunEntry* entry : newest_first_) {
-      if ((must_resume && !entry->resumable) || !holds_up(*entry, Need::health)) continue;
+      if (must_resume && !entry->resumable) continue;
+      if (healthiest && checker_.is_no_healthier(*entry, *healthiest)) continue;
+      if (!holds_up(*entry, Need::health)) continue;
       const std::uint64_t count = entry->non_finite.value_or(0);
       if (!healthiest || count < healthiest->non_finite.value_or(0)) healthiest = entry;
       if (count == 0) break;
@@ -201,7 +201,7 @@ class SeriesPlanner {
 
   const Series& series_;
   const Policy& policy_;
-  const Check& check_;
+  const Checker& checker_;
   std::vector<const RunEntry*> newest_first_;  // Without the named ones.
   std::vector<std::vector<std::string>> reasons_;
   std::vector<std::string> warnings_;
@@ -232,25 +232,26 @@ void keep_what_is_needed(Plan& plan) {
   }
 }
 
-Plan make_plan(const Catalog& catalog, Policy policy, const Check& check) {
+Plan make_plan(const Catalog& catalog, Policy policy, const Checker& checker) {
   if (policy.keep == 0) {
     fail(ErrorKind::mismatch, "keeping 0 checkpoints would remove the latest; keep at least 1");
   }
   if (!policy.now) policy.now = Time::clock::now();
   Plan plan{.directory = catalog.directory, .leftovers = catalog.leftovers};
-  const Check trust;
+  const Checker trust;
   for (const Series& series : catalog.series) {
     SeriesPlanner trusting(series, policy, trust);
     if (!policy.run.empty() && series.run != policy.run) {
       trusting.keep_all("not part of this run");
-    } else if (trusting.decide() && check) {
-      SeriesPlanner checking(series, policy, check);
+    } else if (trusting.decide()) {
+      SeriesPlanner checking(series, policy, checker);
       checking.decide();
       checking.add_to(plan);
       continue;
     }
     trusting.add_to(plan);
   }
+  catalog::keep_companions(catalog, checker, plan);
   keep_what_is_needed(plan);
   return plan;
 }
@@ -275,25 +276,7 @@ std::uint64_t Plan::freed_bytes() const {
 Plan plan(const Catalog& catalog, const Policy& policy) { return make_plan(catalog, policy, {}); }
 
 Plan plan_with_checks(Catalog& catalog, const Policy& policy, Checks checks, const Work& work) {
-  std::unordered_map<std::string_view, RunEntry*> entries;
-  for (Series& series : catalog.series) {
-    for (RunEntry& entry : series.entries) entries[entry.name] = &entry;
-  }
-  return make_plan(catalog, policy, [&](const RunEntry& wanted, Need need) {
-    RunEntry& entry = *entries.at(wanted.name);
-    const bool thorough = checks == Checks::everything;
-    if (thorough || (need == Need::health && !entry.non_finite)) {
-      verify_entry(catalog.directory, entry, work);
-    }
-    // A file is intact only if its base is.
-    const bool has_base = entry.usable() && entry.files.size() == 1 && !entry.needs.empty();
-    const auto base = has_base ? entries.find(entry.needs[0]) : entries.end();
-    if (base == entries.end()) return;
-    if (thorough) verify_entry(catalog.directory, *base->second, work);
-    if (base->second->usable()) return;
-    entry.condition = base->second->condition;
-    entry.problem = fmt::format("its base {}: {}", base->first, base->second->problem);
-  });
+  return make_plan(catalog, policy, Checker(catalog, checks, work));
 }
 
 }  // namespace ckpt

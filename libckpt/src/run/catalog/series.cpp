@@ -35,6 +35,16 @@ void judge(const Member& member, bool alone, RunEntry& entry) {
   }
 }
 
+bool is_supplement(const Member& member) {
+  // Only its name tells an adversary from the model that is trained against it.
+  constexpr std::array kAdversaries{"D_*",    "*_D_*",           "*_D.*",
+                                    "*netD*", "*discriminator*", "*critic*"};
+  const Item& item = *member.item;
+  const auto fits = [&](const char* pattern) { return match_name(pattern, item.name).has_value(); };
+  return item.opened() && !item.contents->record &&
+         (item.contents->only_optimizer || std::ranges::any_of(kAdversaries, fits));
+}
+
 // The sequence of a run's last save; the other series come before all runs.
 std::pair<std::int64_t, Time> recency(const Series& series) {
   const auto last = std::find_if(series.entries.rbegin(), series.entries.rend(),
@@ -81,10 +91,13 @@ class Grouper {
   void note_unsupported(const Layout& layout, const Item& item) {
     if (is_among(layout.name, strangers_)) return;
     strangers_.push_back(layout.name);
+    std::string example = parse_name(item.name).pattern;
+    const std::size_t step = example.find('*');
+    example = step == example.npos ? "name-{step}.ext" : example.replace(step, 1, kStep);
     result_.unsupported.push_back(fmt::format(
         "{}{} looks like a checkpoint of {}, whose layout ckpt does not know; to collect such "
-        "names, describe them with --pattern, as in --pattern 'name-{{step}}.ext'",
-        folder_.prefix, item.name, layout.name));
+        "names, describe them with --pattern, as in --pattern '{}'",
+        folder_.prefix, item.name, layout.name, example));
   }
 
   void add_series(const Layout& layout, const std::string& name, std::vector<Member>& members) {
@@ -137,6 +150,7 @@ class Grouper {
       add_files(*member.item, entry);
       matches = matches || match_name(pattern_, member.item->name);
     }
+    entry.supplement = std::ranges::all_of(members, is_supplement);
     if (entry.size() == 0) mark_unfinished(entry, "it is empty");
     if (!matches) entry.holds.emplace_back("does not match --pattern");
     return entry;

@@ -105,8 +105,21 @@ bool is_learners_folder(const Folder& folder) {
   return self && named && self->same_file(*named);
 }
 
+io::Path logs_of(const Folder& folder) {
+  return folder.path / (folder.find("valid") ? "valid" : "../valid");
+}
+
+// A learner's policy leaves the best epoch apart from the latest ones.
+bool has_gap(const Series& series) {
+  const std::vector<RunEntry>& entries = series.entries;
+  const std::int64_t stride = entries.size() > 2 ? *entries[1].step - *entries[0].step : 1;
+  return std::ranges::adjacent_find(entries, [&](const RunEntry& entry, const RunEntry& next) {
+           return *next.step - *entry.step != stride;
+         }) != entries.end();
+}
+
 void annotate(const Folder& folder, Series& series) {
-  const io::Path logs = folder.find("valid") ? folder.path / "valid" : folder.path / "../valid";
+  const io::Path logs = logs_of(folder);
   mark_short_parts(folder, series);
   const RunEntry* unscored = nullptr;
   for (RunEntry& entry : series.entries) {
@@ -121,9 +134,7 @@ void annotate(const Folder& folder, Series& series) {
   }
   hold_partial_best(folder, series);
   // Epochs without a gap, without logs and in another folder were not left by a learner's policy.
-  const bool has_gap =
-      *series.entries.back().step - *series.entries[0].step >= std::ssize(series.entries);
-  if (unscored && (has_gap || io::status_of(logs) || is_learners_folder(folder))) {
+  if (unscored && (has_gap(series) || io::status_of(logs) || is_learners_folder(folder))) {
     series.doubt = fmt::format("valid/epoch-{}/Loss.log is missing or unreadable", *unscored->step);
   }
 }
@@ -131,10 +142,13 @@ void annotate(const Folder& folder, Series& series) {
 }  // namespace
 
 std::optional<Layout> burn(const Folder& folder) {
-  // A model alone under some extension is an export, or not Burn's.
+  // A model alone under some extension is an export, or not Burn's, unless that is all there is.
+  const bool only_models = !folder.has("optim-{step}.*") && folder.has("model-{step}.*") &&
+                           is_learners_folder(folder) && io::status_of(logs_of(folder));
   std::vector<std::string_view> extensions;
   for (const std::string_view extension : kExtensions) {
-    if (folder.has(fmt::format("optim-{}{}", kStep, extension))) extensions.push_back(extension);
+    if (folder.has(fmt::format("{}-{}{}", only_models ? "model" : "optim", kStep, extension)))
+      extensions.push_back(extension);
   }
   if (extensions.empty()) return std::nullopt;
   return Layout{"Burn", [extensions](const Item& item) { return claim(extensions, item); },

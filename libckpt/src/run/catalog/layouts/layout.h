@@ -74,8 +74,12 @@ void mark_unfinished(RunEntry& entry, std::string problem);
 
 // Where nothing marks a checkpoint as whole, one that has less than `share` of the `amount` of
 // those before it was cut short. A run may grow, so those after it count only while it is fresh.
+// A run may shrink too: if it ends in several alike, they are whole, but the last larger one stays.
 void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntry&)>& amount,
                  double share, std::string_view problem);
+
+// Ranks by the scores in the names. Where it is unclear which end is better, the best is in doubt.
+void rank_by_names(Series& series);
 
 void read_lightning_state(const Node& root, Contents& contents);
 

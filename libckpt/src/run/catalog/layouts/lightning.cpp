@@ -80,7 +80,7 @@ std::optional<Claim> claim(const Knowledge& known, const Item& item) {
   const bool by_name =
       item.name.ends_with(".ckpt") && (item.contents || item.has_child("*.distcp"));
   if (!by_lightning && !by_name) return std::nullopt;
-  const ParsedName name = parse_name(without_version(item.name), known.monitored);
+  const ParsedName name = parse_name(without_version(item.name), {.monitored = known.monitored});
   Claim claim = is_special(item.name) ? Claim{} : claim_by_name(name);
   if (by_lightning) claim.step = item.contents->step;
   if (!item.contents) claim.unfinished = "it was never committed";
@@ -94,6 +94,7 @@ std::optional<Claim> claim(const Knowledge& known, const Item& item) {
 
 void annotate(const Folder& folder, const Knowledge& known, Series& series) {
   series.goals = known.goals;
+  if (!known.has_callbacks) rank_by_names(series);
   for (RunEntry& entry : series.entries) {
     const Item& item = *folder.find(entry.name);
     if (const auto scores = known.scores.find(item.name); scores != known.scores.end()) {
@@ -102,6 +103,7 @@ void annotate(const Folder& folder, const Knowledge& known, Series& series) {
     for (const auto& [metric, best] : known.best) entry.declared_best |= best == item.name;
     if (!item.opened() || !item.contents->by_lightning || item.contents->rankings) continue;
     if (!known.has_callbacks) {
+      if (!series.goals.empty()) continue;
       series.doubt = "these files hold only weights, without Lightning's record of the best";
     } else if (!known.monitored.empty() && entry.metrics.empty() && entry.step > known.last_step) {
       entry.holds.emplace_back("its score is recorded nowhere, so it may be the best");

@@ -1,5 +1,7 @@
 // Layouts in which the name of a file says all.
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "core/fail.h"
 #include "run/catalog/layouts/layout.h"
@@ -30,12 +32,39 @@ std::string_view framework_of(const Folder& folder) {
   return folder.has("*-epoch-{step}.pth") ? "PREFIX-epoch-N.pth" : "numbered files";
 }
 
-// A score in the name suggests that somebody chose the files by it, but not which end is better.
-void doubt_scores(Series& series) {
-  const Metrics scores = parse_name(base_name(series.entries[0].name)).scores;
-  if (scores.empty()) return;
-  series.doubt = fmt::format("the names hold a {}, but not whether lower or higher is better",
-                             scores.begin()->first);
+// "model_3_1500.pt" may have an epoch and a step, but also a step and a rank, or two sizes. These
+// are the patterns whose files show the former: the last number rises with the first, and is
+// their stored step, or a fixed number of steps to the epoch.
+std::set<std::string> patterns_that_count(const Folder& folder) {
+  constexpr std::size_t kFewestWitnesses = 3;
+  constexpr std::int64_t kShortestEpoch = 10;
+  using Witness = std::pair<Counters, const Item*>;
+  std::map<std::string, std::vector<Witness>> by_pattern;
+  for (const Item& item : folder.items) {
+    if (!item.opened() || is_special(item.name)) continue;
+    ParsedName name = parse_name(item.name, {.all_count = true});
+    if (name.counters.size() == 2) by_pattern[name.pattern].emplace_back(name.counters, &item);
+  }
+  std::set<std::string> patterns;
+  for (auto& [pattern, files] : by_pattern) {
+    if (files.size() < kFewestWitnesses) continue;
+    std::ranges::sort(files);
+    const auto pace = [](const Witness& from, const Witness& to) {
+      return static_cast<double>(to.first[1] - from.first[1]) /
+             static_cast<double>(to.first[0] - from.first[0]);
+    };
+    const double usual = pace(files.front(), files.back());
+    const auto is_odd = [&](const Witness& from, const Witness& to) {
+      const Contents& contents = *to.second->contents;
+      const bool by_epochs = (contents.resumable || has_word(pattern, "epoch")) &&
+                             usual >= kShortestEpoch && pace(from, to) == usual;
+      return to.first[1] <= from.first[1] || (contents.step != to.first[1] && !by_epochs);
+    };
+    const bool first_moves = files.front().first[0] != files.back().first[0];
+    if (first_moves && std::ranges::adjacent_find(files, is_odd) == files.end())
+      patterns.insert(pattern);
+  }
+  return patterns;
 }
 
 // Nothing says when a save of an unknown layout has ended, except its likeness to the one before.
@@ -111,8 +140,7 @@ std::optional<Layout> ignite(const Folder& folder) {
     if (name.scores.size() != 1 || name.is_part) return std::nullopt;
     // Losses are negated for ignite, so a positive one is another program's.
     const auto& [metric, score] = *name.scores.begin();
-    const bool lower_is_better = has_word(metric, "loss") || has_word(metric, "error");
-    if (lower_is_better && score > 0) return std::nullopt;
+    if (customary_mode(metric) == Mode::min && score > 0) return std::nullopt;
     Claim claim = claim_by_name(name);
     claim.series = name.pattern;
     return claim;
@@ -121,13 +149,14 @@ std::optional<Layout> ignite(const Folder& folder) {
     return std::nullopt;
   const auto annotate = [](Series& series) {
     const std::string name = base_name(series.entries[0].name);
-    series.goals = {{parse_name(name).scores.begin()->first, Mode::max}};
-    // A name that ignite cannot have written leaves open which end is better.
-    const std::string& metric = series.goals[0].metric;
-    if (metric != "score" && name.find(metric + '=') == name.npos) {
-      series.goals.clear();
-      doubt_scores(series);
-    }
+    const auto [metric, first] = *parse_name(name).scores.begin();
+    // ignite cannot have written such a name.
+    if (metric != "score" && name.find(metric + '=') == name.npos) return rank_by_names(series);
+    series.goals = {{metric, Mode::max}};
+    // What falls towards zero may be another program's loss.
+    const double last = parse_name(base_name(series.entries.back().name)).scores[metric];
+    if (!customary_mode(metric) && last > 0 && last < first)
+      series.goals.push_back({metric, Mode::min});
   };
   return Layout{"ignite", claim_of, annotate};
 }
@@ -159,14 +188,25 @@ Layout numbered(const Folder& folder) {
       add_new(sharded, {io::Path(item.name).stem().stem().extension()});
     }
   }
-  const auto claim_of = [all_named, sharded, readable](const Item& item) -> std::optional<Claim> {
+  // Numbered data is taken for checkpoints only in the folder that was named, if it has no others.
+  const bool is_choosy = !folder.prefix.empty() || folder.any([](const Item& item) {
+    return item.opened() && item.contents->from_training;
+  });
+  const auto claim_of =
+      [=, counting = patterns_that_count(folder)](const Item& item) -> std::optional<Claim> {
     if (!item.is_file() || !item.contents) return std::nullopt;
     const std::string_view extension = extension_of(item.name);
     const bool is_like_others = item.is_damaged() && is_among(extension, readable);
     if (is_common(extension) && !item.opened() && !is_like_others) return std::nullopt;
-    return all_named || is_among(extension, sharded) ? Claim{} : claim_by_name(item.name);
+    if (all_named || is_among(extension, sharded) || is_special(item.name)) return Claim{};
+    const ParsedName loose = parse_name(item.name, {.all_count = true});
+    Claim claim = claim_by_name(counting.contains(loose.pattern) ? loose : parse_name(item.name));
+    const bool like_data =
+        item.opened() && !item.contents->from_training && !sounds_like_checkpoint(item.name);
+    if (is_choosy && like_data && !claim.series.empty()) return std::nullopt;
+    return claim;
   };
-  return {framework_of(folder), claim_of, doubt_scores};
+  return {framework_of(folder), claim_of, rank_by_names};
 }
 
 }  // namespace ckpt::catalog

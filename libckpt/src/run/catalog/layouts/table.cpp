@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
 
+#include "core/fail.h"
 #include "run/catalog/layouts/layout.h"
 #include "run/catalog/trash.h"
+#include "run/catalog/values.h"
 
 namespace ckpt::catalog {
 namespace {
@@ -89,16 +91,60 @@ void mark_unfinished(RunEntry& entry, std::string problem) {
 
 void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntry&)>& amount,
                  double share, std::string_view problem) {
-  const Time fresh = Time::clock::now() - kSurelyAbandoned;
-  std::uint64_t usual = 0, largest = 0;
-  for (const RunEntry& entry : series.entries) largest = std::max(largest, amount(entry));
+  std::vector<RunEntry*> entries;
   for (RunEntry& entry : series.entries) {
-    const std::uint64_t own = amount(entry), expected = entry.modified > fresh ? largest : usual;
-    const bool lesser = static_cast<double>(own) < share * static_cast<double>(expected);
-    if (lesser && !entry.named && !entry.declared_latest)
-      mark_unfinished(entry, std::string(problem));
-    if (entry.usable()) usual = own;
+    if (!entry.named) entries.push_back(&entry);
   }
+  const auto is_less = [&](const RunEntry* entry, const RunEntry* other) {
+    return other &&
+           static_cast<double>(amount(*entry)) < share * static_cast<double>(amount(*other));
+  };
+  const auto mark_stretch = [&](auto first, auto last) {
+    if (first == last) return;
+    const Time fresh = Time::clock::now() - kSurelyAbandoned;
+    const RunEntry* largest = *std::ranges::max_element(
+        first, last, {}, [&](const RunEntry* entry) { return amount(*entry); });
+    const RunEntry* usual = nullptr;
+    for (RunEntry* entry : std::span(first, last)) {
+      if (is_less(entry, entry->modified > fresh ? largest : usual) && !entry->declared_latest) {
+        mark_unfinished(*entry, std::string(problem));
+      }
+      if (entry->usable()) usual = entry;
+    }
+  };
+
+  const auto alike =
+      std::adjacent_find(entries.rbegin(), entries.rend(), [&](auto* left, auto* right) {
+        return left->usable() && right->usable() && !is_less(left, right) && !is_less(right, left);
+      });
+  const auto larger = std::find_if(entries.rbegin(), entries.rend(), [&](const RunEntry* entry) {
+    return alike != entries.rend() && entry->usable() && is_less(*alike, entry);
+  });
+  const auto shrunk = larger != entries.rend() && larger > alike ? larger.base() : entries.begin();
+  mark_stretch(entries.begin(), shrunk);
+  mark_stretch(shrunk, entries.end());
+  const auto last_whole = std::find_if(std::reverse_iterator(shrunk), entries.rend(),
+                                       [](const RunEntry* entry) { return entry->usable(); });
+  if (last_whole == entries.rend()) return;
+  add_new((*last_whole)->holds, {"the last one before checkpoints became smaller"});
+  add_new(alike[1]->holds, {"shows that the smaller ones are whole"});
+}
+
+void rank_by_names(Series& series) {
+  for (const auto& [metric, first] : parse_name(base_name(series.entries[0].name)).scores) {
+    const std::optional<Mode> mode = customary_mode(metric);
+    // ignite and others negate what should be low.
+    const bool maybe_negated = mode == Mode::min && first < 0;
+    if (mode && !maybe_negated) {
+      add_new(series.goals, {{metric, *mode}});
+    } else {
+      series.doubt =
+          fmt::format("the names hold a {}, but not whether lower or higher is better", metric);
+    }
+  }
+  // So that it stays the best if a manager takes it over.
+  const RunEntry* best = series.best();
+  for (RunEntry& entry : series.entries) entry.declared_best |= &entry == best;
 }
 
 }  // namespace ckpt::catalog

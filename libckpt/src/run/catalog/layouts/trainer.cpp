@@ -83,8 +83,7 @@ Node read_state(const io::Path& directory, RunEntry& entry) {
   try {
     return read_json(directory / kState);
   } catch (const Error& error) {
-    entry.condition =
-        error.kind() == ErrorKind::corrupt ? Condition::damaged : Condition::unreadable;
+    entry.condition = condition_after(error);
     entry.problem = std::string(kState) + ": " + error.cause();
     return {};
   }
