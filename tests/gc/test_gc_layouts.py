@@ -72,7 +72,8 @@ def test_burn_records_at_even_steps_need_no_logs(ckpt, tmp_path):
 
 def test_large_gzipped_records_are_unpacked_only_when_relied_on(ckpt, tmp_path):
     save(tmp_path, "source.pt", tree={"fc.weight": torch.rand(400, 400)})
-    ckpt("convert", tmp_path / "source.pt", tmp_path / "record.mpk.gz", "--layout", "burn")
+    flags = ["--layout", "burn", "--linear", "*"]
+    ckpt("convert", tmp_path / "source.pt", tmp_path / "record.mpk.gz", *flags)
     run = tmp_path / "run"
     run.mkdir()
     for epoch in range(1, 7):

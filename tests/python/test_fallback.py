@@ -1,8 +1,9 @@
 """A resume that falls back after reading part of a damaged checkpoint leaves nothing of it."""
 
-import libckpt
 import pytest
 import torch
+
+import libckpt
 
 
 def make_parts():
