@@ -19,6 +19,7 @@ constexpr std::string_view kSuffix = ".ckpt-tmp";
 constexpr std::size_t kLongestStem = 200;
 
 struct Unfinished {
+  std::shared_mutex publishing;
   std::mutex mutex;
   std::set<std::string> paths;
   bool abandoned = false;
@@ -40,6 +41,7 @@ Unfinished& unfinished() {
 }  // namespace
 
 void abandon_unfinished_files() {
+  const std::scoped_lock published(unfinished().publishing);
   const std::scoped_lock lock(unfinished().mutex);
   unfinished().abandoned = true;
   for (const std::string& path : unfinished().paths) io::system().unlink(path.c_str());
@@ -59,6 +61,10 @@ Path temporary_sibling(const Path& path) {
   while (length > 0 && (stem[length] & 0xc0) == 0x80) --length;
   stem.resize(length);
   return path.parent_path() / fmt::format(".{}.{}{}", stem, random_name(), kSuffix);
+}
+
+std::shared_lock<std::shared_mutex> hold_off_abandonment() {
+  return std::shared_lock(unfinished().publishing);
 }
 
 bool is_temporary_name(std::string_view name) {

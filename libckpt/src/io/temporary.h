@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <shared_mutex>
 #include <string_view>
 
 #include "io/file.h"
@@ -14,6 +15,10 @@ std::string random_name();
 
 Path temporary_sibling(const Path& path);
 bool is_temporary_name(std::string_view name);
+
+// While it is held, abandon_unfinished_files() waits, so that files which belong together are all
+// published.
+std::shared_lock<std::shared_mutex> hold_off_abandonment();
 
 // A name that is removed unless it is published, even by abandon_unfinished_files().
 class Temporary {

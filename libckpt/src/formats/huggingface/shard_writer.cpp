@@ -217,6 +217,7 @@ Sharded save_sharded(const Checkpoint& checkpoint, const Path& path, std::uint64
   shards.stage(paths, options.work, staging);
   staging.add(index_of(path), [&](OutputStream& output) { shards.write_index(paths, output); });
   check();
+  const auto together = io::hold_off_abandonment();
   staging.publish();
   if (options.replace) {
     remove_others(path, index_of(path), paths);
