@@ -38,7 +38,5 @@ if get_option('tests')
   subdir('tools/dev')
   subdir('docs/examples')
   subdir('tests')
-endif
-if get_option('fuzz')
   subdir('fuzz')
 endif

@@ -1,3 +1,10 @@
+fuzzer_sources = files('fuzzer.cpp', 'readers.cpp', 'round_trips.cpp')
+if not get_option('fuzz')
+  # Tells clang-tidy how they are compiled.
+  static_library('fuzzer', fuzzer_sources, dependencies: ckpt_internal_dep, build_by_default: false)
+  subdir_done()
+endif
+
 # The sanitized builds, for tools/dev/sanitize.sh. Compiling them takes far longer than the tests
 # run, so for those only the SIMD kernels are optimised.
 fs = import('fs')
@@ -78,7 +85,7 @@ executable(
 
 executable(
   'fuzzer',
-  files('fuzzer.cpp', 'readers.cpp', 'round_trips.cpp'),
+  fuzzer_sources,
   cpp_args: common_args + address_args,
   link_args: address_args + '-fsanitize=fuzzer',
   link_with: address_libraries,

@@ -27,7 +27,7 @@ run_sanitized_tests() {
   build_sanitized 0 address_tests thread_tests fuzzer
   # The ordinary build runs these, and the fuzzers cover damage.
   local slow='*Gibibytes:*GiB:*Flipped*:Pipe.*Beyond*:Jobs/*Power*'
-  slow+=':Retention.*AnyRun:Removal.AKill*:Incremental.AtMostOneBase*'
+  slow+=':Retention.*AnyRun:Removal.AKill*:Incremental.AtMostOneBase*:*AnyCall*managed_save'
   "$sanitized/fuzz/address_tests" --gtest_brief=1 "--gtest_filter=-$slow"
   "$sanitized/fuzz/thread_tests" --gtest_brief=1 "--gtest_filter=-$slow"
   local seeds
