@@ -137,8 +137,6 @@ struct Leftover {
   std::uint64_t size = 0;
 };
 
-// It is plain data. Set the condition of an entry that you know to be damaged, or move entries to
-// the front of a run to have them collected with it.
 struct Catalog {
   std::filesystem::path directory{};
   // In each folder, runs come last, in the order of their latest saves.
@@ -157,6 +155,12 @@ struct Catalog {
   // These give usable entries, or null.
   const RunEntry* latest() const;
   const RunEntry* best() const;
+
+  // For damage that you have found and that opening the checkpoint does not show.
+  void mark_damaged(std::string_view name);
+  // Makes another framework's checkpoint the oldest of a run, so that it is collected with it.
+  // Returns null if either is missing, or if the file is newer than the run.
+  RunEntry* adopt(std::string_view run, std::string_view name);
 };
 
 // Which folders beneath a directory are read too. Each has series of its own.

@@ -29,30 +29,9 @@ std::vector<RunEntry> ranked(const Catalog& catalog, const std::string& run,
   return series ? copies_of(series->ranked({metric, mode_named(mode)})) : std::vector<RunEntry>();
 }
 
-void mark_damaged(Catalog& catalog, const std::string& name) {
-  for (Series& series : catalog.series) {
-    const auto entry = std::ranges::find(series.entries, name, &RunEntry::name);
-    if (entry != series.entries.end()) entry->condition = Condition::damaged;
-  }
-}
-
-// Makes another framework's checkpoint the oldest of the run, with no privileges.
-void adopt(Catalog& catalog, const std::string& run_id, const std::string& name) {
-  const auto run = std::ranges::find(catalog.series, run_id, &Series::run);
-  if (run == catalog.series.end()) return;
-  const auto first_saved = std::ranges::find_if(
-      run->entries, [](const RunEntry& entry) { return entry.record.has_value(); });
-  for (Series& series : catalog.series) {
-    const auto entry = std::ranges::find(series.entries, name, &RunEntry::name);
-    if (entry == series.entries.end() || !series.run.empty()) continue;
-    // A file that is newer than the run has only taken the name.
-    if (entry->modified > first_saved->modified) return;
-    entry->named = entry->declared_best = false;
-    run->entries.insert(run->entries.begin(), std::move(*entry));
-    series.entries.erase(entry);
-    break;
-  }
-  std::erase_if(catalog.series, [](const Series& series) { return series.entries.empty(); });
+// The callback ranks the stock one's files itself, so they keep no privileges.
+void adopt(Catalog& catalog, const std::string& run, const std::string& name) {
+  if (RunEntry* entry = catalog.adopt(run, name)) entry->named = entry->declared_best = false;
 }
 
 Node record_for(const Catalog& catalog, const std::string& run, std::string name, std::int64_t step,
@@ -108,7 +87,8 @@ void bind_runs(nb::module_& module) {
       .def("resume_order", [](const Catalog& self) { return copies_of(self.resume_order()); })
       .def("ranked", &ranked)
       .def("verified", &verified, WithoutGil())
-      .def("mark_damaged", &mark_damaged)
+      .def("mark_damaged",
+           [](Catalog& catalog, const std::string& name) { catalog.mark_damaged(name); })
       .def("adopt", &adopt)
       .def("record", &record_for, "run"_a, "name"_a, "step"_a, "metrics"_a, "metric"_a.none(),
            "mode"_a)

@@ -144,6 +144,34 @@ const Series* Catalog::find_run(std::string_view run) const {
   return run.empty() || found == series.end() ? nullptr : &*found;
 }
 
+void Catalog::mark_damaged(std::string_view name) {
+  for (Series& each : series) {
+    const auto entry = std::ranges::find(each.entries, name, &RunEntry::name);
+    if (entry == each.entries.end()) continue;
+    entry->condition = Condition::damaged;
+    entry->problem = "it failed to restore";
+  }
+}
+
+RunEntry* Catalog::adopt(std::string_view run, std::string_view name) {
+  const auto adopter = std::ranges::find(series, run, &Series::run);
+  if (run.empty() || adopter == series.end()) return nullptr;
+  std::vector<RunEntry>& entries = adopter->entries;
+  const auto first_saved =
+      std::ranges::find_if(entries, [](const RunEntry& entry) { return entry.record.has_value(); });
+  for (Series& other : series) {
+    const auto entry = std::ranges::find(other.entries, name, &RunEntry::name);
+    if (entry == other.entries.end() || !other.run.empty()) continue;
+    // A file that is newer than the run has only taken the name.
+    if (first_saved == entries.end() || entry->modified > first_saved->modified) return nullptr;
+    entries.insert(entries.begin(), std::move(*entry));
+    other.entries.erase(entry);
+    std::erase_if(series, [](const Series& each) { return each.entries.empty(); });
+    return &std::ranges::find(series, run, &Series::run)->entries.front();
+  }
+  return nullptr;
+}
+
 std::vector<const RunEntry*> Catalog::resume_order() const {
   const std::vector<const Series*> current = current_series(*this);
   if (current.empty() || current.back()->run.empty()) return newest_first(current);

@@ -5,20 +5,11 @@
 namespace ckpt::manager {
 namespace {
 
-void adopt(Catalog& catalog, const Lineage& lineage) {
-  const auto run = std::ranges::find(catalog.series, lineage.run, &Series::run);
-  if (run == catalog.series.end()) return;
-  for (Series& series : catalog.series) {
-    const auto entry = std::ranges::find(series.entries, lineage.adopted, &RunEntry::name);
-    // In a series whose best is in doubt, it might be that one.
-    if (entry == series.entries.end() || !series.run.empty() || !series.doubt.empty()) continue;
-    // A file that is newer than the run has only taken the name.
-    if (entry->modified > run->entries.front().modified) return;
-    run->entries.insert(run->entries.begin(), std::move(*entry));
-    series.entries.erase(entry);
-    break;
-  }
-  std::erase_if(catalog.series, [](const Series& series) { return series.entries.empty(); });
+// In a series whose best is in doubt, any checkpoint might be that one.
+bool may_be_best(const Catalog& catalog, const std::string& name) {
+  return std::ranges::any_of(catalog.series, [&](const Series& series) {
+    return !series.doubt.empty() && std::ranges::count(series.entries, name, &RunEntry::name) > 0;
+  });
 }
 
 }  // namespace
@@ -26,14 +17,8 @@ void adopt(Catalog& catalog, const Lineage& lineage) {
 Catalog catalog_of(const io::Path& directory, const Lineage& lineage) {
   if (!io::status_of(directory)) return {.directory = directory};
   Catalog catalog = read_catalog(directory);
-  for (Series& series : catalog.series) {
-    for (RunEntry& entry : series.entries) {
-      if (!lineage.damaged.contains(entry.name)) continue;
-      entry.condition = Condition::damaged;
-      entry.problem = "it failed to restore";
-    }
-  }
-  if (!lineage.adopted.empty()) adopt(catalog, lineage);
+  for (const std::string& name : lineage.damaged) catalog.mark_damaged(name);
+  if (!may_be_best(catalog, lineage.adopted)) catalog.adopt(lineage.run, lineage.adopted);
   return catalog;
 }
 
