@@ -65,7 +65,7 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
       if (entry->condition == Condition::damaged || entry->condition == Condition::unfinished) {
         fail(ErrorKind::corrupt, "{}", entry->problem);
       }
-      Checkpoint checkpoint = open(path, {.reads_tensors = true});
+      Checkpoint checkpoint = open(path, {.thorough = true});
       // A renamed copy or an export is not resumed unasked.
       if (!entry->record && Record::from_metadata(checkpoint.metadata)) continue;
       found.adopted = entry->record ? adopted_by(checkpoint) : entry->name;
