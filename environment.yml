@@ -34,15 +34,18 @@ dependencies:
   - numpy=2.5.4
   - nanobind=2.12.0
   - meson-python=0.20.0
+  - patchelf=0.19.2
   - pip=26.2.1
   # Tests
   - gtest=1.17.0
   - gmock=1.17.0
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - hypothesis=6.170.1
   - msgpack-python=1.2.3
   - python-xxhash=3.7.0
   - zstandard=0.25.0
+  - omegaconf=2.3.1
   - fsspec=2026.9.0
   - s3fs=2026.9.0
   - seaweedfs=4.18

@@ -2,7 +2,6 @@
 # minutes. What they learn and find stays in .dev/fuzz. Once a finding is fixed, add its input to
 # fuzz/corpus/TARGET, which ./dev test replays.
 
-source "$root/tools/dev/sanitize.sh"
 build_sanitized 1 fuzzer
 
 targets=() flags=()

@@ -42,7 +42,7 @@ def distinct_tensors(tree: object) -> list[torch.Tensor]:
 
 def pieces(tensors: Sequence[torch.Tensor], size: int) -> Iterator[torch.Tensor]:
     for tensor in tensors:
-        yield from tensor.reshape(-1).split(size // tensor.element_size())
+        yield from torch.split(tensor.reshape(-1), size // tensor.element_size())
 
 
 def raw_bytes(tensor: torch.Tensor) -> bytearray:
