@@ -536,17 +536,6 @@ TEST_F(Managed, ABackgroundSaveHoldsTheStateOfItsCall) {
   }
 }
 
-TEST_F(Managed, ABackgroundSaveCopiesAStateLargerThanTheCache) {
-  std::string large(17'000'003, 'x');
-  const std::string ends = random_bytes(1001, 1);
-  large.replace(0, ends.size(), ends).replace(large.size() - ends.size(), ends.size(), ends);
-  const Node tensor = live_tensor(DType::uint8, {large.size() - 1},
-                                  std::as_writable_bytes(std::span(large)).subspan(1));
-  Manager run = start({}, {{"large", object_of({{"bytes", tensor}})}});
-  run.save_async(1);
-  EXPECT_TRUE(same_tree(open(run.wait()->path).root["large"]["bytes"], tensor));
-}
-
 TEST_F(Managed, AFailedRemovalWarnsAndIsTriedAgain) {
   Manager run = start({.keep = 1});
   save_step(run, 1);

@@ -2,8 +2,6 @@
 
 #include <ckpt/live.h>
 #include <ckpt/walk.h>
-#include <hwy/cache_control.h>
-#include <hwy/highway.h>
 
 #include <unordered_map>
 
@@ -15,23 +13,6 @@ namespace {
 constexpr std::uint64_t kAlignment = 64;
 // A small state is one batch, and is copied before a second thread could start.
 constexpr std::size_t kPieceSize = 1 << 20;
-// A state larger than this would only flush the cache.
-constexpr std::uint64_t kCacheableBytes = 16 << 20;
-
-// Writes past the cache, which spares reading the lines that it replaces. `to` is aligned. Memory
-// sets the pace, so wider vectors chosen at run time would gain nothing.
-void copy_streaming(const std::byte* from, MutableBytes to) {
-  namespace hn = hwy::HWY_NAMESPACE;
-  const hn::CappedTag<std::uint32_t, 4> lanes;
-  const std::size_t step = hn::Lanes(lanes) * sizeof(std::uint32_t);
-  std::size_t at = 0;
-  for (; at + step <= to.size(); at += step) {
-    const auto vector = hn::LoadU(lanes, reinterpret_cast<const std::uint32_t*>(from + at));
-    hn::Stream(vector, lanes, reinterpret_cast<std::uint32_t*>(to.data() + at));
-  }
-  hwy::FlushStream();
-  std::memcpy(to.data() + at, from + at, to.size() - at);
-}
 
 // Bytes that will be in the buffer by the time that they are read.
 class Captured final : public Source {
@@ -83,12 +64,7 @@ Node capture(const Node& state, Buffer& memory, unsigned threads) {
   }
   const auto copy_pieces = [&](io::Pieces pieces, Buffer&) {
     for (const auto& [item, offset, size] : pieces) {
-      const MutableBytes to = memory.bytes().subspan(starts[item] + offset, size);
-      if (const std::byte* from = sources[item]->data(); from && end > kCacheableBytes) {
-        copy_streaming(from + offset, to);
-      } else {
-        sources[item]->read(offset, to);
-      }
+      sources[item]->read(offset, memory.bytes().subspan(starts[item] + offset, size));
     }
   };
   io::run_batches(io::Batches(io::sizes_of(sources), kPieceSize), {.threads = threads},
