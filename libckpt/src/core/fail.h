@@ -23,6 +23,16 @@ decltype(auto) naming_file(std::string_view file, Action&& action) {
   }
 }
 
+// Runs `action`, naming `path` in any Error that names none yet.
+template <class Action>
+decltype(auto) naming_path(std::string_view path, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    throw error.at_path(path);
+  }
+}
+
 // Returns the damage that `action` runs into.
 template <class Action>
 std::optional<Error> damage_in(const Action& action) {

@@ -218,13 +218,11 @@ void read_into(std::span<const Transfer> transfers, const Work& work) {
     sizes.push_back(source->size());
   }
   io::run_batches(io::Batches(std::move(sizes)), work, [&](io::Pieces pieces, Buffer&) {
-    for (const auto& [item, offset, size] : pieces) {
-      const auto& [source, destination, path] = transfers[item];
-      try {
-        source->read(offset, destination.subspan(offset, size));
-      } catch (const Error& error) {
-        throw error.at_path(path);
-      }
+    for (const io::Piece& piece : pieces) {
+      const Transfer& transfer = transfers[piece.item];
+      naming_path(transfer.path, [&] {
+        transfer.source->read(piece.offset, transfer.destination.subspan(piece.offset, piece.size));
+      });
     }
   });
 }

@@ -63,11 +63,7 @@ void flatten(Contents& contents, const Node& node, const std::string& name,
   require_depth(depth);
   if (is_number(node)) contents.scalars.set(name, tagged(node));
   if (node.is(Kind::tensor)) {
-    try {
-      add_tensor(contents, name, node.tensor(), id);
-    } catch (const Error& error) {
-      throw error.at_path(name);
-    }
+    naming_path(name, [&] { add_tensor(contents, name, node.tensor(), id); });
     return;
   }
   for (const Child& child : children(node)) {

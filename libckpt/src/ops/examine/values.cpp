@@ -2,20 +2,13 @@
 
 #include <ckpt/cast.h>
 
+#include "core/fail.h"
+
 namespace ckpt::examine {
 namespace {
 
 unsigned bits_per_value(DType dtype) {
   return dtype == DType::float4_e2m1fn_x2 ? 4 : info(component(dtype)).bits;
-}
-
-template <class Action>
-auto naming_path(std::string_view path, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    throw error.at_path(path);
-  }
 }
 
 }  // namespace

@@ -42,16 +42,6 @@ struct Survey {
   ByTensor<Node> holders_;
 };
 
-// Runs `action`, naming `path` in any Error that names none yet.
-template <class Action>
-decltype(auto) naming_path(std::string_view path, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    throw error.at_path(path);
-  }
-}
-
 // The keys, if all of them are text.
 std::optional<std::vector<std::string>> text_keys(const Map& map);
 

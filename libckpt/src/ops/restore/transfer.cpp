@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/fail.h"
 #include "io/pipeline.h"
 
 namespace ckpt::restore {
