@@ -15,6 +15,7 @@ import importlib.util
 import pathlib
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -130,6 +131,11 @@ class Translator:
         self._instantiated: dict[Name, Any] = {}
         # The types that it has left inert.
         self.unknown: set[str] = set()
+
+    def warn_of_unknown(self) -> None:
+        if names := ", ".join(sorted(self.unknown)):
+            message = f"restored {names} as libckpt.Inert; libckpt.register() them"
+            warnings.warn(message, stacklevel=5)
 
     def tree_of(self, value: object, path: str = "") -> _core.Tree:
         return _core.Tree.of(value, self, path)

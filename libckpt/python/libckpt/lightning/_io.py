@@ -15,7 +15,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 
 from .._files import Location, PathLike, StorageOptions, local_path, make_directories
 from .._layout import Inert
-from .._values import register
+from .._values import Translator, register
 from .._whole import load, save
 from ._ema import attach_averages, use_average
 
@@ -53,7 +53,17 @@ class CheckpointIO(TorchCheckpointIO):
     ) -> dict[str, Any]:
         device = _device_of(map_location)
         checkpoint: dict[str, Any] = load(path, device=device, storage_options=self.storage_options)
+        _warn_of_inert(checkpoint)
         return checkpoint
+
+
+def _warn_of_inert(checkpoint: dict[str, Any]) -> None:
+    """A Trainer hands all but the hyperparameters to live objects, which would not notice."""
+    unused = ("hyper_parameters", "hparams_type")
+    restored = {key: value for key, value in checkpoint.items() if not str(key).endswith(unused)}
+    translator = Translator()
+    translator.tree_of(restored).read(translator)
+    translator.warn_of_unknown()
 
 
 def _device_of(map_location: Any) -> Any:
