@@ -72,12 +72,18 @@ class EMA:
             raise RuntimeError("the EMA is swapped in; swap it out first")
         live = self._live()
         self._follow(live)
+        parameters = set(map(_identity, getattr(self.model, "parameters", tuple)()))
         for key in {id(average): key for key, average in self.weights.items()}.values():
             average = self.weights[key]
-            if self.updates > 0 and (average.is_floating_point() or average.is_complex()):
-                average.lerp_(live[key].to(average.dtype), 1 - self.decay)
+            weight = live[key].to(average.dtype)
+            if self.updates == 0 or not (average.is_floating_point() or average.is_complex()):
+                average.copy_(weight)
+            elif _identity(live[key]) in parameters:
+                average.lerp_(weight, 1 - self.decay)
             else:
-                average.copy_(live[key])
+                # A buffer may hold infinities, as a mask does, and their average would be NaN.
+                moved = average.lerp(weight, 1 - self.decay)
+                average.copy_(moved.where(moved.isfinite(), weight))
         self.updates += 1
 
     def swap_in(self) -> None:
