@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import weakref
+from collections import Counter, deque
 
 import numpy as np
 import pytest
@@ -114,6 +115,26 @@ def test_scalar_tensors_in_a_dict_are_restored_in_place(tmp_path):
         alpha.data.zero_(), count.zero_(), progress["losses"].clear()
         assert run.resume().report.notes == []
     assert (alpha, count, progress["losses"]) == (1, 2, [0.5])
+
+
+def test_containers_hold_what_was_saved_and_no_more(tmp_path):
+    saved = {"seen": {1}, "counts": Counter(a=5), "recent": deque([1], 2), "to do": {"b": 2}}
+    with libckpt.Manager(tmp_path, {"progress": saved}) as run:
+        run.save(1)
+    live = {"seen": {2}, "counts": Counter(a=1), "recent": deque([0], 2), "to do": {"a": 1, "b": 2}}
+    with libckpt.Manager(tmp_path, {"progress": dict(live)}) as run:
+        run.resume()
+    assert live == saved
+
+
+def test_an_ema_keeps_a_masks_infinities():
+    model = torch.nn.Module()
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    ema = libckpt.EMA(model, decay=0.5)
+    for value in (1, 2):
+        model.mask[0] = value
+        ema.update()
+    assert ema.weights["mask"].tolist() == [1.5, -torch.inf]
 
 
 def test_generators_as_parts(tmp_path):

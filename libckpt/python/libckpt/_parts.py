@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -174,7 +174,16 @@ class Container(Part):
             live.detach().copy_(state)
             return live
         elif isinstance(live, dict) and isinstance(state, dict):
-            live.update({key: self._absorb(live.get(key), item) for key, item in state.items()})
+            entries = {key: self._absorb(live.get(key), item) for key, item in state.items()}
+            if self.form == _core.Form.free:
+                live.clear()
+            # A Counter's own update() would add.
+            for key, item in entries.items():
+                live[key] = item
+            return live
+        elif isinstance(live, set | deque) and type(state) is type(live) and state is not live:
+            live.clear()
+            live.update(state) if isinstance(live, set) else live.extend(state)
             return live
         elif isinstance(live, list | tuple) and isinstance(state, list | tuple):
             items = list(map(self._absorb, itertools.chain(live, itertools.repeat(None)), state))
@@ -246,6 +255,4 @@ def restoring(parts: Sequence[Part]) -> Iterator[None]:
         if not isinstance(failure, Exception):
             raise failure from None
         raise error from failure
-    if translator.unknown:
-        names = ", ".join(sorted(translator.unknown))
-        warnings.warn(f"restored {names} as libckpt.Inert; libckpt.register() them", stacklevel=4)
+    translator.warn_of_unknown()
