@@ -126,6 +126,31 @@ def test_a_run_that_was_not_resumed_stays(tmp_path):
     assert names_in(tmp_path / "run") == ["epoch=1-step=4.ckz", "epoch=2-step=6.ckz"]
 
 
+def test_a_callback_that_is_used_again_starts_a_new_run(tmp_path):
+    callback = ours.Checkpoint(tmp_path / "run", monitor="loss")
+    for epochs in (3, 1):
+        fit(tmp_path, epochs, callback, ckpt_path=None)
+    assert names_in(tmp_path / "run") == [f"epoch={n}-step={2 * n + 2}.ckz" for n in range(3)]
+    assert callback.best_model_path.endswith("epoch=0-step=2.ckz")
+
+
+def test_training_does_not_resume_from_a_directory_of_weights(tmp_path):
+    for epochs in (1, 2):
+        weights = ours.Checkpoint(tmp_path / "weights", monitor="loss", save_weights_only=True)
+        _, trainer = fit(tmp_path, epochs, ours.Checkpoint(tmp_path / "run"), weights)
+    assert trainer.ckpt_path == str(tmp_path / "run/epoch=0-step=2.ckz")
+
+
+def test_state_that_comes_back_inert_is_named(tmp_path):
+    class Phase(pl.Callback):
+        def state_dict(self):
+            return {"kind": Kind.WIDE}
+
+    fit(tmp_path, 1, ours.Checkpoint(), Phase())
+    with pytest.warns(UserWarning, match=r"Kind as libckpt\.Inert"):
+        fit(tmp_path, 2, ours.Checkpoint(), Phase())
+
+
 def test_resuming_from_a_file_of_ones_own_goes_on_with_the_run(tmp_path):
     _, trainer = fit(tmp_path, 2, ours.Checkpoint(tmp_path / "run"))
     trainer.save_checkpoint(tmp_path / "preempted.ckpt")

@@ -72,11 +72,14 @@ class Checkpoint(ModelCheckpoint):
         name = str(logger.name or "") if logger else ""
         return (require_local(root, "the checkpoints") / name / "checkpoints").resolve()
 
+    def _sharing(self, trainer: pl.Trainer) -> list["Checkpoint"]:
+        """The callbacks that write to this one's directory, itself included."""
+        ours = [c for c in trainer.checkpoint_callbacks if isinstance(c, Checkpoint)]
+        return [c for c in ours if c._directory(trainer) == self._directory(trainer)]
+
     def _run_for(self, trainer: pl.Trainer) -> Run:
         if self._run is None:
-            directory = self._directory(trainer)
-            ours = [c for c in trainer.checkpoint_callbacks if isinstance(c, Checkpoint)]
-            sharing = [c for c in ours if c._directory(trainer) == directory]
+            directory, sharing = self._directory(trainer), self._sharing(trainer)
             position = sharing.index(self)
             lineage = sharing[0]._run_for(trainer).lineage if position else new_run_id()
             self._run = Run(
@@ -89,6 +92,17 @@ class Checkpoint(ModelCheckpoint):
         run = self._run_for(trainer)
         self.dirpath = trainer.strategy.broadcast(str(run.directory))
         run.directory = Path(self.dirpath)
+        if stage == "fit" and trainer.global_step == 0:
+            self._start_afresh(trainer, run)
+
+    def _start_afresh(self, trainer: pl.Trainer, run: Run) -> None:
+        """An earlier Trainer's run stays, unless this one goes on to resume it."""
+        first = self._sharing(trainer)[0]
+        run.lineage = new_run_id() if first is self else first._run_for(trainer).lineage
+        run.adopted = set()
+        self.current_score = self.best_model_score = None
+        self._last_global_step_saved = 0
+        self._note("", {})
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
@@ -108,8 +122,14 @@ class Checkpoint(ModelCheckpoint):
 
     def _find_last_checkpoints(self, trainer: pl.Trainer) -> set[str]:
         # Lightning would choose among several answers by their modification times.
-        run = self._run_for(trainer)
-        last = None if run.suffix else run.last_intact(trainer.state.fn == TrainerFn.FITTING)
+        run, to_train = self._run_for(trainer), trainer.state.fn == TrainerFn.FITTING
+        whole = [
+            c for c in trainer.checkpoint_callbacks if not getattr(c, "save_weights_only", True)
+        ]
+        if to_train and whole and not any(c in whole for c in self._sharing(trainer)):
+            # Only another directory has what training needs.
+            return set()
+        last = None if run.suffix else run.last_intact(to_train)
         return {str(last)} if last else set()
 
     def on_load_checkpoint(
