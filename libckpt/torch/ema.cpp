@@ -60,7 +60,10 @@ void Ema::update() {
     const at::Tensor& average = average_[item.key()];
     if (!done.insert(average.unsafeGetTensorImpl()).second) continue;
     if (updates_ > 0 && (average.is_floating_point() || average.is_complex())) {
-      average.lerp_(item.value().to(average.scalar_type()), 1 - decay_);
+      const at::Tensor value = item.value().to(average.scalar_type());
+      const at::Tensor mixed = average.lerp(value, 1 - decay_);
+      // Averaging the -inf of an attention mask would give NaN.
+      average.copy_(mixed.where(mixed.isfinite(), value));
     } else {
       average.copy_(item.value());
     }

@@ -179,7 +179,7 @@ TEST_P(Faults, AnyCallMayFailOnceOrFromThenOn) {
       const ScratchDirectory directory;
       GetParam().prepare(directory.path());
       FailingDisk disk([&](std::string_view, int number) {
-        if (number != failing && !(lasting && number > failing)) return 0;
+        if (lasting ? number < failing : number != failing) return 0;
         return lasting ? EIO : ENOSPC;
       });
       const bool acknowledged = acknowledges(disk, directory.path());

@@ -156,13 +156,13 @@ void join_all(const Byte* const* sources, std::size_t count, bool is_float, Byte
   std::memcpy(elements + i * kWidth, tail, (count - i) * kWidth);
 }
 
-void split(const Byte* elements, Elements shape, bool is_float, Byte* const* planes) {
+inline void split(const Byte* elements, Elements shape, bool is_float, Byte* const* planes) {
   with_width(shape.width, [&](auto type) HWY_ATTR {
     split_all<sizeof type>(elements, shape.count, is_float, planes);
   });
 }
 
-void join(const Byte* const* planes, Elements shape, bool is_float, Byte* elements) {
+inline void join(const Byte* const* planes, Elements shape, bool is_float, Byte* elements) {
   with_width(shape.width, [&](auto type) HWY_ATTR {
     join_all<sizeof type>(planes, shape.count, is_float, elements);
   });
@@ -189,7 +189,7 @@ HWY_INLINE hn::Vec<Tag> ordered(Tag tag, hn::Vec<Tag> value) {
   return hn::Xor(value, hn::ShiftRight<1>(sign_mask(tag, value)));
 }
 
-void subtract(const Byte* elements, const Byte* predicted, Elements shape, Byte* residuals) {
+inline void subtract(const Byte* elements, const Byte* predicted, Elements shape, Byte* residuals) {
   with_width(shape.width, [=](auto type) HWY_ATTR {
     for_each_vector<decltype(type)>(shape.count, [=](auto tag, std::size_t i) HWY_ATTR {
       const std::size_t at = i * sizeof type;
@@ -201,7 +201,7 @@ void subtract(const Byte* elements, const Byte* predicted, Elements shape, Byte*
   });
 }
 
-void add(const Byte* residuals, const Byte* predicted, Elements shape, Byte* elements) {
+inline void add(const Byte* residuals, const Byte* predicted, Elements shape, Byte* elements) {
   with_width(shape.width, [=](auto type) HWY_ATTR {
     for_each_vector<decltype(type)>(shape.count, [=](auto tag, std::size_t i) HWY_ATTR {
       const std::size_t at = i * sizeof type;
@@ -214,7 +214,7 @@ void add(const Byte* residuals, const Byte* predicted, Elements shape, Byte* ele
   });
 }
 
-void widen(const Byte* halves, std::size_t count, bool is_float16, Byte* singles) {
+inline void widen(const Byte* halves, std::size_t count, bool is_float16, Byte* singles) {
   for_each_vector<std::uint32_t>(count, [=](auto tag, std::size_t i) HWY_ATTR {
     const hn::Rebind<std::uint16_t, decltype(tag)> half_tag;
     auto value = hn::ShiftLeft<16>(hn::PromoteTo(tag, load_elements(half_tag, halves + 2 * i)));
@@ -257,8 +257,8 @@ T largest_of(const Byte* elements, std::size_t count, T flip, T mask) {
   return result;
 }
 
-std::uint64_t largest(const Byte* elements, Elements shape, std::uint64_t flip,
-                      std::uint64_t mask) {
+inline std::uint64_t largest(const Byte* elements, Elements shape, std::uint64_t flip,
+                             std::uint64_t mask) {
   return with_width(shape.width, [&](auto type) HWY_ATTR -> std::uint64_t {
     return largest_of<decltype(type)>(elements, shape.count, flip, mask);
   });

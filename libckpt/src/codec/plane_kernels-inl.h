@@ -140,14 +140,15 @@ void pack_bits(const Byte* values, std::size_t count, unsigned shift, Byte* pack
   }
 }
 
-void pack(const Byte* values, std::size_t count, unsigned shift, unsigned bits, Byte* packed) {
+inline void pack(const Byte* values, std::size_t count, unsigned shift, unsigned bits,
+                 Byte* packed) {
   if (bits == 1) pack_bits<1>(values, count, shift, packed);
   if (bits == 2) pack_bits<2>(values, count, shift, packed);
   if (bits == 4) pack_bits<4>(values, count, shift, packed);
 }
 
-void unpack(const Byte* packed, std::size_t count, unsigned shift, unsigned bits, bool merge,
-            Byte* values) {
+inline void unpack(const Byte* packed, std::size_t count, unsigned shift, unsigned bits, bool merge,
+                   Byte* values) {
   const std::size_t stride = (count * bits + 7) / 8;
   const ByteVector mask = hn::Set(kBytes, (1U << bits) - 1);
   for (unsigned position = 0; position < 8; position += bits, values += stride) {
@@ -163,13 +164,13 @@ void unpack(const Byte* packed, std::size_t count, unsigned shift, unsigned bits
   }
 }
 
-void shift_right(const Byte* values, std::size_t count, unsigned bits, Byte* out) {
+inline void shift_right(const Byte* values, std::size_t count, unsigned bits, Byte* out) {
   for (std::size_t i = 0; i < count; i += kLanes) {
     hn::StoreU(hn::ShiftRightSame(hn::LoadU(kBytes, values + i), bits), kBytes, out + i);
   }
 }
 
-void merge_high(const Byte* high, std::size_t count, unsigned bits, Byte* values) {
+inline void merge_high(const Byte* high, std::size_t count, unsigned bits, Byte* values) {
   for (std::size_t i = 0; i < count; i += kLanes) {
     const ByteVector upper = hn::ShiftLeftSame(hn::LoadU(kBytes, high + i), bits);
     hn::StoreU(hn::Or(hn::LoadU(kBytes, values + i), upper), kBytes, values + i);
@@ -201,15 +202,15 @@ std::size_t classify_among(const Byte* values, std::size_t count, const Byte* sy
   return out - escapes;
 }
 
-std::size_t classify(const Byte* values, std::size_t count, const Byte* symbols, unsigned bits,
-                     Byte* codes, Byte* escapes) {
+inline std::size_t classify(const Byte* values, std::size_t count, const Byte* symbols,
+                            unsigned bits, Byte* codes, Byte* escapes) {
   if (bits == 1) return classify_among<1>(values, count, symbols, codes, escapes);
   if (bits == 2) return classify_among<3>(values, count, symbols, codes, escapes);
   return classify_among<7>(values, count, symbols, codes, escapes);
 }
 
-bool resolve(const Byte* codes, std::size_t count, const Byte* table, const Byte* escapes,
-             std::size_t escape_count, Byte* values) {
+inline bool resolve(const Byte* codes, std::size_t count, const Byte* table, const Byte* escapes,
+                    std::size_t escape_count, Byte* values) {
   // A local copy is known not to change, so it stays in a register.
   alignas(16) Byte symbols[16];
   std::memcpy(symbols, table, sizeof symbols);
@@ -223,7 +224,7 @@ bool resolve(const Byte* codes, std::size_t count, const Byte* table, const Byte
   return escapes == end;
 }
 
-void mark_zeros(const Byte* const* planes, Elements shape, Byte* codes) {
+inline void mark_zeros(const Byte* const* planes, Elements shape, Byte* codes) {
   for (std::size_t i = 0; i < shape.count; i += kLanes) {
     ByteVector any = hn::Zero(kBytes);
     for (unsigned p = 0; p < shape.width; ++p) any = hn::Or(any, hn::LoadU(kBytes, planes[p] + i));
@@ -232,7 +233,7 @@ void mark_zeros(const Byte* const* planes, Elements shape, Byte* codes) {
   }
 }
 
-std::size_t compact(const Byte* values, const Byte* codes, std::size_t count, Byte* kept) {
+inline std::size_t compact(const Byte* values, const Byte* codes, std::size_t count, Byte* kept) {
   Byte* out = kept;
   for (std::size_t i = 0; i < count; i += kLanes) {
     squeeze(hn::LoadU(kBytes, values + i), escaping(hn::LoadU(kBytes, codes + i), i, count), out);
