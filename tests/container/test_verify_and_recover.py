@@ -30,6 +30,12 @@ def test_verify_checks_every_file_and_names_the_damaged_tensor(ckpt, saved):
     assert "a.ckz: second: its data is damaged" in result.stderr
 
 
+def test_verify_and_recover_take_a_checkpoint_of_a_run(ckpt, saved, tmp_path):
+    damage_the_middle(saved.rename(tmp_path / "step-7.ckz"))
+    assert "step-7.ckz: DAMAGED" in ckpt("verify", f"{tmp_path}@7", status=1).stdout
+    assert "lost second" in ckpt("recover", f"{tmp_path}@7", tmp_path / "b.ckz", status=1).stdout
+
+
 def test_verify_tells_a_missing_file_from_a_damaged_one(ckpt, tmp_path):
     assert "No such file" in ckpt("verify", tmp_path / "absent.ckz", status=2).stderr
 

@@ -1,4 +1,5 @@
 #include <ckpt/recover.h>
+#include <ckpt/run.h>
 #include <fmt/core.h>
 
 #include "command.h"
@@ -20,7 +21,7 @@ int run(const Arguments& arguments) {
   }
   const Recovery recovery = [&] {
     ProgressBar bar(arguments.source);
-    return recover(arguments.source, arguments.destination, bar.watch(arguments.work));
+    return recover(resolve(arguments.source), arguments.destination, bar.watch(arguments.work));
   }();
   for (const std::string& path : recovery.lost) print_line("lost " + printable(path));
   if (!recovery.tree_is_whole)

@@ -1,4 +1,5 @@
 #include <ckpt/checkpoint.h>
+#include <ckpt/run.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -25,8 +26,9 @@ void print_intact(const std::string& path, const Verdict& verdict) {
                              counted(verdict.with_nan.size(), "tensor"), verdict.with_nan.front()));
 }
 
-int verify_one(const std::string& path, const Work& work) {
+int verify_one(std::string path, const Work& work) {
   try {
+    path = resolve(path);
     const Verdict verdict = [&] {
       ProgressBar bar(path);
       return verify(path, bar.watch(work));
@@ -51,7 +53,8 @@ int verify_one(const std::string& path, const Work& work) {
 
 void define_verify(Command& command) {
   const auto arguments = std::make_shared<Arguments>();
-  command.arguments("PATH", arguments->paths, "Checkpoints in any format; - is standard input");
+  command.arguments("PATH", arguments->paths,
+                    "Checkpoints, or DIR@latest, DIR@best or DIR@STEP; - is standard input");
   command.threads(arguments->work);
   command.examples({"ckpt verify run/*.ckz", "cat model.ckz | ckpt verify -"});
   command.action([arguments] {
