@@ -8,6 +8,7 @@ test_options = ['optimization=0']
 unit_test_sources = []
 foreach area : [
   'support', 'core', 'io', 'codec', 'container', 'torch_formats', 'burn', 'convert', 'examine', 'gc', 'manager',
+  'manual',
 ]
   subdir(area)
 endforeach
