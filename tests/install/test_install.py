@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from install.consumers import (
@@ -100,3 +101,19 @@ def test_nothing_installed_points_into_the_checkout(prefix, build_directory):
         texts.append(run("readelf", "--dynamic", binary))
     for directory in (ROOT / "libckpt", build_directory):
         assert not [text for text in texts if str(directory) in text]
+
+
+def test_a_wheel_bundles_every_library_but_the_parts_of_glibc(prefix, tmp_path):
+    bundle, libraries = ROOT / "libckpt/python/wheel/bundle.py", tmp_path / "libraries"
+    run(sys.executable, bundle, "patchelf", prefix / "bin/ckpt", tmp_path / "ckpt", libraries, ".")
+    assert list(libraries.glob("libzstd-*"))
+    # Such a part works only with the very glibc that it came with.
+    for library in libraries.iterdir():
+        assert "GLIBC_PRIVATE" not in run("readelf", "--version-info", library), library
+
+
+def test_every_dependency_has_a_wrap():
+    listed = (ROOT / "libckpt/dependencies/meson.build").read_text()
+    wraps = "".join(path.read_text() for path in ROOT.glob("subprojects/*.wrap"))
+    provided = re.findall(r"\[provide\]\n(\S+) =", wraps)
+    assert set(re.findall(r"dependency\('(.+?)'", listed)) == {"threads", *provided}

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 # Every Linux system has these, and a process must have only one of each.
-SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
+SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so")
 
 
 def output_of(*command: str | Path) -> str:
