@@ -38,5 +38,6 @@ if get_option('tests')
   subdir('tools/dev')
   subdir('docs/examples')
   subdir('tests')
+  subdir('tests/install')
   subdir('fuzz')
 endif

@@ -38,8 +38,7 @@ lint() {
 
   local flags=(--quiet -p "$CKPT_BUILD" "--extra-arg=-isystem$prefix/include"
     --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error)
-  # The consumers are built outside the checkout, so the build knows no flags for them.
-  each "${cpp_files[@]}" | { grep -z '\.cpp$' | grep -zv '^tests/install/consumer/' || true; } |
+  each "${cpp_files[@]}" | { grep -z '\.cpp$' || true; } |
     xargs -0r -n 1 -P "${CKPT_JOBS:-$(nproc)}" clang-tidy "${flags[@]}" 2> >(grep -v 'generated\.$' >&2)
   say "lint found nothing"
 }
