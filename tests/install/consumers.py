@@ -1,5 +1,6 @@
 """Builds and runs the programs in consumer/, outside the checkout."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -7,6 +8,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 OUTPUTS = {"core": ["7", "absent.ckz"], "adapter": ["10"]}
+# With a directory as deep as that of ./dev, and the same compiler, ccache knows the commands.
+BUILD = ".dev/user"
+
+
+def user_environment():
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return {**inherited, "CXX": "ccache g++"}
 
 
 def run(*command, status=0, **options):

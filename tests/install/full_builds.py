@@ -3,7 +3,15 @@
 import shutil
 
 import pytest
-from install.consumers import ROOT, build_with_pkg_config, check_consumer, copy_consumer, run
+from install.consumers import (
+    BUILD,
+    ROOT,
+    build_with_pkg_config,
+    check_consumer,
+    copy_consumer,
+    run,
+    user_environment,
+)
 
 
 @pytest.fixture
@@ -12,21 +20,19 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-def build(source):
-    run("meson", "setup", "build", "-Doptimization=0", "-Ddebug=false", cwd=source)
-    run("meson", "compile", "-C", source / "build")
-    return source / "build"
+def set_up(source, *options):
+    run("meson", "setup", BUILD, *options, cwd=source, env=user_environment())
+    return source / BUILD
 
 
 def test_the_dist_archive_builds_and_installs(clone, tmp_path):
-    run("meson", "setup", "build", cwd=clone)
-    run("meson", "dist", "-C", "build", "--no-tests", cwd=clone)
-    (archive,) = clone.glob("build/meson-dist/*.tar.xz")
+    run("meson", "dist", "-C", set_up(clone), "--no-tests")
+    (archive,) = clone.glob(f"{BUILD}/meson-dist/*.tar.xz")
     run("tar", "-xf", archive, cwd=tmp_path)
     shutil.rmtree(clone)
 
     (source,) = tmp_path.glob("libckpt-*")
-    run("meson", "install", "-C", build(source), "--destdir", tmp_path / "stage")
+    run("meson", "install", "-C", set_up(source), "--destdir", tmp_path / "stage")
     shutil.rmtree(source)
 
     prefix = tmp_path / "stage/usr/local"
@@ -42,7 +48,8 @@ def test_both_libraries_serve_as_a_subproject(clone, tmp_path):
         f"[wrap-git]\nurl = {clone.as_uri()}\nrevision = HEAD\n\n"
         "[provide]\ndependency_names = ckpt, ckpt_torch\n"
     )
-    built = build(source)
+    built = set_up(source, "-Doptimization=0", "-Ddebug=false")
+    run("ninja", "-C", built, "core", "adapter")
     for name in ("core", "adapter"):
         check_consumer(built / name)
         assert str(built / "subprojects/libckpt") in run("ldd", built / name)

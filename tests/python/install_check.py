@@ -1,59 +1,73 @@
-"""`./dev test install`: builds the committed tree as a user would. It needs a package index."""
+"""`./dev test install`: installs the last commit with pip, which needs a package index."""
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+import pytest
+from install.consumers import BUILD, ROOT, run, user_environment
+
+FROM_GIT = [f"git+{ROOT.as_uri()}", f"--config-settings=build-dir={BUILD}"]
+SYSTEM_LIBRARIES = {"c", "m", "dl", "rt", "pthread", "resolv", "gcc_s", "stdc++"}
 USE = """
 import libckpt, numpy
 libckpt.save({"w": numpy.arange(3.0)}, "a.ckz")
 assert libckpt.load("a.ckz")["w"].sum() == 3
-print(libckpt.__file__)
+print(libckpt.__path__[0])
 """
 
 
-def output_of(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def home(request, tmp_path_factory):
+    """A virtual environment with only libckpt and NumPy. pip has deleted its clone and build."""
+    home = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", home)
+    source = FROM_GIT
+    if request.param == "wheel":
+        run("pip", "wheel", "--no-build-isolation", *FROM_GIT, cwd=home, env=user_environment())
+        source = home.glob("libckpt-*.whl")
+    run(home / "bin/pip", "install", *source, "numpy", env=user_environment())
+    return home
 
 
-def test_a_wheel_from_git_works_in_a_clean_environment(tmp_path):
-    home = tmp_path / "venv"
-    output_of(sys.executable, "-m", "venv", home)
-    pip = home / "bin/pip"
-    building = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    # As deep as ./dev's own build directory, so that ccache knows the commands.
-    where = "--config-settings=build-dir=.dev/wheel"
-    output_of(pip, "wheel", f"git+file://{ROOT}", where, "--wheel-dir", tmp_path, env=building)
-    output_of(pip, "install", *tmp_path.glob("libckpt-*.whl"), "numpy", env=building)
+@pytest.fixture
+def package(home):
+    (package,) = home.glob("lib/python*/site-packages/libckpt")
+    return package
 
+
+def test_numpy_alone_saves_what_the_command_reads(home, package, tmp_path):
     bare = {"cwd": tmp_path, "env": {"PATH": f"{home}/bin"}}
-    package = Path(output_of("python", "-c", USE, **bare).strip()).parent
-    assert package.is_relative_to(home)
-    assert (package / "py.typed").exists()
-    assert (package / "_core.pyi").exists()
-    assert '"float64"' in output_of("ckpt", "inspect", "a.ckz", "--json", **bare)
+    assert Path(run("python", "-c", USE, **bare).strip()) == package
+    assert '"float64"' in run("ckpt", "inspect", "a.ckz", "--json", **bare)
 
-    # PyTorch brings its own copies of some of the same libraries.
-    beside_torch = f"import torch\n{USE}"
-    only_the_package = tmp_path / "only"
-    only_the_package.mkdir()
-    (only_the_package / "libckpt").symlink_to(package)
-    settings = {"cwd": tmp_path, "env": {"PYTHONPATH": str(only_the_package)}}
-    assert str(only_the_package) in output_of(sys.executable, "-c", beside_torch, **settings)
 
-    for binary in (home / "bin/ckpt", *package.glob("_core.*.so")):
-        needed = output_of("ldd", binary, env={"PATH": os.defpath})
+def test_every_module_is_installed(package):
+    def modules(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.py")}
+
+    assert modules(package) == modules(ROOT / "libckpt/python/libckpt")
+
+
+def test_a_type_checker_sees_the_types(home, tmp_path):
+    program = "import libckpt\nreveal_type(libckpt.__version__)\nlibckpt.save({}, 7)"
+    checking = ["mypy", "--python-executable", home / "bin/python", "-c", program]
+    report = run(*checking, cwd=tmp_path, env=user_environment(), status=1)
+    assert 'Revealed type is "str"' in report
+    assert 'Argument 2 to "save" has incompatible type "int"' in report
+
+
+def test_it_loads_beside_the_copies_of_the_same_libraries_that_torch_brings(package, tmp_path):
+    (tmp_path / "libckpt").symlink_to(package)
+    place = run(sys.executable, "-c", f"import torch\n{USE}", cwd=tmp_path, env={})
+    assert Path(place.strip()).resolve() == package
+
+
+def test_only_the_systems_own_libraries_are_needed(home, package):
+    (extension,) = package.glob("_core.*.so")
+    for binary in (home / "bin/ckpt", extension):
+        needed = run("ldd", binary, env={"PATH": os.defpath})
         assert sys.prefix not in needed
-        outside = re.findall(rf"(\S+)\.so\S* => (?!{re.escape(str(home))})", needed)
-        assert set(outside) <= {
-            "libc",
-            "libm",
-            "libdl",
-            "librt",
-            "libpthread",
-            "libgcc_s",
-            "libstdc++",
-        }
+        outside = re.findall(rf"lib(\S+)\.so\S* => (?!{re.escape(str(home))})", needed)
+        assert set(outside) <= SYSTEM_LIBRARIES
