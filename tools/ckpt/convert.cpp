@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "command.h"
+#include "figures.h"
 #include "progress.h"
 #include "terminal.h"
 

@@ -5,7 +5,9 @@
 #include <map>
 
 #include "diff.h"
+#include "figures.h"
 #include "outline.h"
+#include "table.h"
 #include "terminal.h"
 
 namespace ckpt::cli {

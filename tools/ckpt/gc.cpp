@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "command.h"
+#include "figures.h"
 #include "progress.h"
+#include "report.h"
 #include "run_text.h"
 #include "terminal.h"
 
@@ -58,7 +60,7 @@ Node decisions_to_json(const Plan& plan, bool keep) {
   for (const Decision& decision : plan.decisions) {
     if (decision.keep != keep) continue;
     Map row = entry_to_json(decision.entry, decision.series);
-    row.set("reasons", texts_to_json(decision.reasons));
+    row.set("reasons", list_of(decision.reasons));
     rows.emplace_back(std::move(row));
   }
   return Node::list(std::move(rows));
@@ -73,7 +75,7 @@ void print_json(const Arguments& given, const Policy& policy, const Collection& 
   for (const Error& failure : result.outcome.failures) failures.emplace_back(failure.what());
   const Map rules{{"keep", policy.keep},
                   {"keep_best", policy.keep_best.value_or(1)},
-                  {"metric", policy.metric.empty() ? Node() : Node(policy.metric)},
+                  {"metric", or_null(policy.metric)},
                   {"mode", policy.mode ? Node(name(*policy.mode)) : Node()},
                   {"keep_every", policy.keep_every},
                   {"keep_within", policy.keep_within.count()}};
@@ -83,10 +85,10 @@ void print_json(const Arguments& given, const Policy& policy, const Collection& 
                          {"dry_run", given.options.dry_run},
                          {"keep", decisions_to_json(plan, true)},
                          {"remove", decisions_to_json(plan, false)},
-                         {"leftovers", texts_to_json(leftovers)},
+                         {"leftovers", list_of(leftovers)},
                          {"freed_bytes", plan.freed_bytes()},
-                         {"warnings", texts_to_json(plan.warnings)},
-                         {"failures", texts_to_json(failures)}}));
+                         {"warnings", list_of(plan.warnings)},
+                         {"failures", list_of(failures)}}));
 }
 
 struct Row {

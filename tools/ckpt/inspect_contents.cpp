@@ -5,7 +5,9 @@
 #include <cmath>
 #include <set>
 
+#include "figures.h"
 #include "inspect.h"
+#include "table.h"
 #include "terminal.h"
 
 namespace ckpt::cli {

@@ -96,17 +96,16 @@ Report report_of(const Inspection& inspection) {
                           return item->statistics.has_value();
                         });
 
-  const auto text_or_null = [](const std::string& text) { return text.empty() ? Node() : text; };
   Map fields{{"path", inspection.name},
              {"format", name(checkpoint.format)},
-             {"framework", text_or_null(anatomy.framework())},
+             {"framework", or_null(anatomy.framework())},
              {"step", or_null(anatomy.step())},
              {"epoch", or_null(anatomy.epoch())},
              {"can_resume", anatomy.can_resume()},
              {"parameters", inventory.totals().parameters},
              {"bytes", inventory.totals().bytes},
              {"stored_bytes", checkpoint.stored_size},
-             {"base", text_or_null(checkpoint.base)},
+             {"base", or_null(checkpoint.base)},
              {"metadata", checkpoint.metadata},
              {"findings", finding_rows(inventory)},
              {"sections", section_rows(inventory)},

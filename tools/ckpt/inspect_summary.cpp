@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "figures.h"
 #include "inspect.h"
 #include "terminal.h"
 

@@ -5,6 +5,7 @@ cli_sources = files(
   'diff.cpp',
   'diff_report.cpp',
   'diff_summary.cpp',
+  'figures.cpp',
   'gc.cpp',
   'help.cpp',
   'inspect.cpp',
@@ -20,6 +21,7 @@ cli_sources = files(
   'run_view.cpp',
   'report.cpp',
   'suggest.cpp',
+  'table.cpp',
   'terminal.cpp',
   'verify.cpp',
 )

@@ -11,7 +11,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "terminal.h"
+#include "figures.h"
 
 namespace ckpt::cli {
 namespace {

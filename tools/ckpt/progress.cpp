@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "terminal.h"
+#include "figures.h"
 
 namespace ckpt::cli {
 namespace {

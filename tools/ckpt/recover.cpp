@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "command.h"
+#include "figures.h"
 #include "progress.h"
 #include "terminal.h"
 

@@ -21,6 +21,8 @@ Node or_null(const std::optional<Value>& value) {
   return value ? Node(*value) : Node();
 }
 
+inline Node or_null(const std::string& text) { return text.empty() ? Node() : Node(text); }
+
 template <class Values>
 Node list_of(const Values& values) {
   return Node::list({values.begin(), values.end()});

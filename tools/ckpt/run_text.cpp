@@ -8,6 +8,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "report.h"
+
 namespace ckpt::cli {
 namespace {
 
@@ -39,24 +41,20 @@ std::string title_of(const RunEntry& entry) {
   return fmt::format("{} (+{})", entry.name, entry.parts.size() - 1);
 }
 
-Node texts_to_json(const std::vector<std::string>& texts) {
-  return Node::list({texts.begin(), texts.end()});
-}
-
 Map entry_to_json(const RunEntry& entry, const std::string& series) {
   Map metrics;
   for (const auto& [metric, value] : entry.metrics) metrics.set(metric, value);
   return {{"name", entry.name},
-          {"parts", texts_to_json(entry.parts)},
+          {"parts", list_of(entry.parts)},
           {"series", series},
-          {"step", entry.step ? Node(*entry.step) : Node()},
+          {"step", or_null(entry.step)},
           {"time", std::chrono::duration<double>(entry.time().time_since_epoch()).count()},
           {"bytes", entry.size()},
           {"metrics", std::move(metrics)},
           {"state", name(entry.condition)},
-          {"problem", entry.problem.empty() ? Node() : Node(entry.problem)},
-          {"non_finite_tensors", entry.non_finite ? Node(*entry.non_finite) : Node()},
-          {"needs", texts_to_json(entry.needs)},
+          {"problem", or_null(entry.problem)},
+          {"non_finite_tensors", or_null(entry.non_finite)},
+          {"needs", list_of(entry.needs)},
           {"pinned", entry.pinned}};
 }
 

@@ -13,7 +13,6 @@ std::string layouts_in(const Catalog& catalog);
 // Its name, and how many more parts it has.
 std::string title_of(const RunEntry& entry);
 Map entry_to_json(const RunEntry& entry, const std::string& series);
-Node texts_to_json(const std::vector<std::string>& texts);
 
 // "90m", "1d12h"; the units are s, m, h, d and w. Throws `mismatch`.
 std::chrono::seconds parse_duration(const std::string& text);

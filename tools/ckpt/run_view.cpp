@@ -9,8 +9,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "figures.h"
 #include "progress.h"
+#include "report.h"
 #include "run_text.h"
+#include "table.h"
 #include "terminal.h"
 
 namespace ckpt::cli {
@@ -104,7 +107,7 @@ class RunView {
                {"best", name_or_null(best_)},
                {"series", Node::list(std::move(all_series))},
                {"checkpoints", Node::list(std::move(rows))},
-               {"others", texts_to_json(catalog_.others)}};
+               {"others", list_of(catalog_.others)}};
     if (stats_) object.set("last_before_nan", last_before_nan);
     print_line(to_json(object));
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "command.h"
+#include "figures.h"
 #include "progress.h"
 #include "terminal.h"
 

@@ -1,19 +1,16 @@
 #include "formats/burn/annex.h"
 
-#include <xxhash.h>
-
 #include <memory_resource>
 #include <unordered_map>
 
+#include "codec/hash.h"
 #include "container/node_table.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 
 namespace ckpt::formats::burn {
 
-void Annex::note_name(std::string_view name) {
-  digest_ = XXH3_64bits_withSeed(name.data(), name.size(), digest_);
-}
+void Annex::note_name(std::string_view name) { digest_ = codec::hash64(bytes_of(name), digest_); }
 
 void Annex::describe(const Checkpoint& checkpoint, bool with_tree) {
   std::pmr::monotonic_buffer_resource arena;

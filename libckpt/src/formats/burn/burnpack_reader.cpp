@@ -114,18 +114,16 @@ Node build_tree(const Header& header, std::span<const SourcePtr> sources) {
   };
   std::vector<Child> named;
   for (const Entry& entry : header.tensors) {
-    try {
-      Node node = expecting_structure("the tensor", [&] {
+    Node node = naming_path(entry.name, [&] {
+      return expecting_structure("the tensor", [&] {
         return Node(make_tensor(sources[named.size()], entry.shape, entry.dtype));
       });
-      const std::optional<std::string> state = state_name(entry.name);
-      if (!state) {
-        set_parameter_id(node.tensor(), entry.id ? id_text(*entry.id) : id_for_name(entry.name));
-      }
-      named.push_back({state.value_or(entry.name), std::move(node)});
-    } catch (const Error& error) {
-      throw error.at_path(entry.name);
+    });
+    const std::optional<std::string> state = state_name(entry.name);
+    if (!state) {
+      set_parameter_id(node.tensor(), entry.id ? id_text(*entry.id) : id_for_name(entry.name));
     }
+    named.push_back({state.value_or(entry.name), std::move(node)});
   }
   for (const auto& [name, tagged] : header.scalars.map()) {
     if (tagged.map().size() != 1 || !tagged.map().begin()->value.is_scalar()) {

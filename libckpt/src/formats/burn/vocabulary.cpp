@@ -1,36 +1,17 @@
 #include "formats/burn/vocabulary.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 
+#include "codec/hash.h"
+#include "core/bytes.h"
 #include "core/fail.h"
+#include "formats/dtypes.h"
 
 namespace ckpt::formats::burn {
 namespace {
 
-struct NamedDType {
-  std::string_view name;
-  DType dtype;
-};
-
-// The first name of a dtype is the one to write.
-constexpr auto kDTypes = std::to_array<NamedDType>({
-    {"F32", DType::float32},
-    {"F16", DType::float16},
-    {"BF16", DType::bfloat16},
-    {"F64", DType::float64},
-    {"I64", DType::int64},
-    {"I32", DType::int32},
-    {"I16", DType::int16},
-    {"I8", DType::int8},
-    {"U64", DType::uint64},
-    {"U32", DType::uint32},
-    {"U16", DType::uint16},
-    {"U8", DType::uint8},
-    {"Flex32", DType::float32},
-    {"Bool", DType::boolean},  // Until Burn 0.20.
-});
+// "Bool" is the name until Burn 0.20.
+constexpr auto kDTypes = rust_numbers_and({{DType::float32, "Flex32"}, {DType::boolean, "Bool"}});
 
 constexpr std::string_view kBase32 = "0123456789abcdefghijklmnopqrstuv";
 constexpr std::size_t kIdLength = 13;
@@ -39,45 +20,34 @@ constexpr std::size_t kIdLength = 13;
 const Node kIdAttribute = "burn_id", kDTypeAttribute = "burn_dtype", kShapeAttribute = "burn_shape";
 const Node kRank = kRankKey;
 
-const Node* attribute(const Tensor& tensor, const Node& key) {
-  return tensor.attributes.is(Kind::map) ? tensor.attributes.find(key) : nullptr;
-}
-
 void set_attribute(Tensor& tensor, const Node& key, const Node& value) {
   if (!tensor.attributes.is(Kind::map)) tensor.attributes = Map();
   tensor.attributes.map().set(key, value);
 }
 
-const Node* variant(const Node& spelling, std::string_view name) {
-  return spelling.is(Kind::map) ? spelling.find(name) : nullptr;
-}
-
 std::optional<DType> dtype_spelled(const Node& spelling) {
-  if (spelling.is(Kind::text)) {
-    const auto* found = std::ranges::find(kDTypes, spelling.as_text(), &NamedDType::name);
-    if (found != kDTypes.end()) return found->dtype;
-  }
-  if (const Node* storage = variant(spelling, "Bool")) {
+  if (spelling.is(Kind::text)) return find_dtype(kDTypes, spelling.as_text());
+  if (const Node* storage = spelling.find("Bool")) {
     return *storage == Node("U32") ? DType::uint32 : DType::boolean;
   }
   // Values and scales are packed together in a way that changes between versions.
-  if (variant(spelling, "QFloat")) return DType::uint8;
+  if (spelling.find("QFloat")) return DType::uint8;
   return std::nullopt;
 }
 
 Node usual_spelling(DType dtype) {
   if (dtype == DType::boolean) return Map{{"Bool", "Native"}};
-  const auto* found = std::ranges::find(kDTypes, dtype, &NamedDType::dtype);
-  return found == kDTypes.end() ? Node() : Node(found->name);
+  const std::optional<std::string_view> name = find_name(kDTypes, dtype);
+  return name ? Node(*name) : Node();
 }
 
 // Null if there is none, or if the tensor has been cast since.
 const Node* kept_spelling(const Tensor& tensor) {
-  const Node* kept = attribute(tensor, kDTypeAttribute);
+  const Node* kept = tensor.attributes.find(kDTypeAttribute);
   return kept && dtype_spelled(*kept) == tensor.dtype ? kept : nullptr;
 }
 
-std::uint64_t hash(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+std::uint64_t hash(std::string_view text) { return codec::hash64(bytes_of(text)); }
 
 }  // namespace
 
@@ -100,7 +70,7 @@ Node default_envelope() {
 }
 
 const Node* rank_of_state(const Node& node) {
-  const Node* rank = node.is(Kind::map) ? node.find(kRank) : nullptr;
+  const Node* rank = node.find(kRank);
   return rank && rank->is(Kind::integer) ? rank : nullptr;
 }
 
@@ -119,7 +89,7 @@ Tensor make_tensor(SourcePtr bytes, const Node& shape, const Node& dtype) {
   Tensor tensor{*known, shape_from(shape), std::move(bytes)};
   const Node usual = usual_spelling(*known);
   if (dtype != usual && repr(dtype) != repr(usual)) set_attribute(tensor, kDTypeAttribute, dtype);
-  if (variant(dtype, "QFloat")) {
+  if (dtype.find("QFloat")) {
     set_attribute(tensor, kShapeAttribute, shape);
     tensor.shape = {tensor.source->size()};
   }
@@ -132,7 +102,7 @@ Node dtype_spelling(const Tensor& tensor) {
 }
 
 Shape stored_shape(const Tensor& tensor) {
-  const Node* logical = attribute(tensor, kShapeAttribute);
+  const Node* logical = tensor.attributes.find(kShapeAttribute);
   return logical && kept_spelling(tensor) ? shape_from(*logical) : tensor.shape;
 }
 
@@ -148,7 +118,7 @@ void require_loadable(const Tensor& tensor) {
 }
 
 const Node* parameter_id(const Tensor& tensor) {
-  const Node* id = attribute(tensor, kIdAttribute);
+  const Node* id = tensor.attributes.find(kIdAttribute);
   return id && id->is(Kind::text) ? id : nullptr;
 }
 

@@ -95,7 +95,10 @@ Checkpoint open_index(const Input& input, const Node& index, const OpenOptions& 
 }  // namespace
 
 std::optional<Checkpoint> open(const Input& input, const OpenOptions& options) {
-  if (!looks_like_index(input) || input.bytes->size() > kLargestIndex) return std::nullopt;
+  if (!looks_like_index(input)) return std::nullopt;
+  if (input.bytes->size() > kLargestIndex) {
+    fail(ErrorKind::limit, "is a shard index larger than the limit of {} bytes", kLargestIndex);
+  }
   const Node index = parse_json(input.bytes->read_all());
   if (!index.find("weight_map")) return std::nullopt;
   if (input.path.empty()) {

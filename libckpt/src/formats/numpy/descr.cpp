@@ -4,17 +4,13 @@
 #include <charconv>
 
 #include "core/fail.h"
+#include "formats/dtypes.h"
 #include "formats/storage/view.h"
 
 namespace ckpt::formats::numpy {
 namespace {
 
-struct Code {
-  DType dtype;
-  std::string_view code;
-};
-
-constexpr auto kCodes = std::to_array<Code>({
+constexpr auto kCodes = std::to_array<Spelling>({
     {DType::boolean, "b1"},
     {DType::uint8, "u1"},
     {DType::uint16, "u2"},
@@ -44,15 +40,9 @@ std::optional<std::uint64_t> simple_size(const std::string& descr) {
 
 }  // namespace
 
-std::optional<DType> dtype_of_code(std::string_view code) {
-  const auto* found = std::ranges::find(kCodes, code, &Code::code);
-  return found == kCodes.end() ? std::nullopt : std::optional(found->dtype);
-}
+std::optional<DType> dtype_of_code(std::string_view code) { return find_dtype(kCodes, code); }
 
-std::optional<std::string_view> code_of(DType dtype) {
-  const auto* found = std::ranges::find(kCodes, dtype, &Code::dtype);
-  return found == kCodes.end() ? std::nullopt : std::optional(found->code);
-}
+std::optional<std::string_view> code_of(DType dtype) { return find_name(kCodes, dtype); }
 
 char byte_order_of(DType dtype) { return info(dtype).bits == 8 ? '|' : '<'; }
 

@@ -29,13 +29,11 @@ bool is_npz(const zip::Archive& archive) {
 
 // As in numpy.load, a record that is no array is its bytes.
 Node read_record(const zip::Archive& archive, const zip::Entry& entry) {
-  try {
+  return naming_path(entry.name, [&] {
     if (!is_array(entry)) return Node::bytes(archive.read(entry));
     return read_npy(archive.open(entry),
                     [&](std::size_t count) { return archive.peek(entry, count); });
-  } catch (const Error& error) {
-    throw error.at_path(entry.name);
-  }
+  });
 }
 
 Node read_plain_tree(const zip::Archive& archive) {

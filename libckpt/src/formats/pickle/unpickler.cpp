@@ -317,13 +317,10 @@ Node load(const SourcePtr& source, std::uint64_t& position, Dialect& dialect) {
 
 bool is_whole_pickle(const Source& source) {
   Scanner scanner(source, 0);
-  try {
+  const std::optional<Error> damage = damage_in([&] {
     while (scanner.next().op != Op::stop) continue;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::corrupt) throw;
-    return false;
-  }
-  return scanner.position() == source.size();
+  });
+  return !damage && scanner.position() == source.size();
 }
 
 SourcePtr bytes_in(const Node& node) {

@@ -1,10 +1,10 @@
 #include "formats/safetensors/envelope.h"
 
 #include <resolv.h>
-#include <xxhash.h>
 
 #include <algorithm>
 
+#include "codec/hash.h"
 #include "container/node_table.h"
 #include "core/bytes.h"
 #include "core/fail.h"
@@ -28,10 +28,8 @@ std::string from_base64(const std::string& text) {
   return bytes;
 }
 
-std::uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
 std::string checksum_prefix(std::string_view digits) {
-  return fmt::format("{:016x}:", hash_of(digits));
+  return fmt::format("{:016x}:", codec::hash64(bytes_of(digits)));
 }
 
 }  // namespace
@@ -90,7 +88,7 @@ std::uint64_t fingerprint(std::span<const Map::Entry* const> tensors) {
     append_value<std::uint64_t>(description, tensor.shape.size());
     for (const std::uint64_t size : tensor.shape) append_value(description, size);
   }
-  return hash_of(description);
+  return codec::hash64(bytes_of(description));
 }
 
 }  // namespace ckpt::formats::safetensors

@@ -1,1 +1,1 @@
-core_sources += files('envelope.cpp', 'file.cpp', 'flatten.cpp', 'unflatten.cpp')
+core_sources += files('envelope.cpp', 'file_reader.cpp', 'file_writer.cpp', 'flatten.cpp', 'unflatten.cpp')

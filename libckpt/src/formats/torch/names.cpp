@@ -4,18 +4,14 @@
 #include <cctype>
 
 #include "core/fail.h"
+#include "formats/dtypes.h"
 
 namespace ckpt::formats::torch {
 namespace {
 
 constexpr std::string_view kSuffix = "Storage";
 
-struct StorageType {
-  DType dtype;
-  std::string_view stem;
-};
-
-constexpr auto kStorageTypes = std::to_array<StorageType>({
+constexpr auto kStorageTypes = std::to_array<Spelling>({
     {DType::float32, "Float"},
     {DType::bfloat16, "BFloat16"},
     {DType::float16, "Half"},
@@ -48,8 +44,7 @@ DType dtype_of(const Node& reference) { return known_dtype(reference.object().na
 DType dtype_of_storage(const Node& reference) {
   std::string_view stem = reference.object().name;
   if (stem.ends_with(kSuffix)) stem.remove_suffix(kSuffix.size());
-  const auto* found = std::ranges::find(kStorageTypes, stem, &StorageType::stem);
-  if (found != kStorageTypes.end()) return found->dtype;
+  if (const std::optional<DType> dtype = find_dtype(kStorageTypes, stem)) return *dtype;
   if (stem == "Untyped" || stem == "_Untyped") return DType::uint8;
   if (stem == "ComplexHalf") return DType::complex32;
   // LibTorch makes up classes for the newer dtypes: UInt16Storage, Float8_e5m2Storage.
@@ -59,9 +54,9 @@ DType dtype_of_storage(const Node& reference) {
 }
 
 std::optional<std::string> storage_class_of(DType dtype) {
-  const auto* found = std::ranges::find(kStorageTypes, dtype, &StorageType::dtype);
-  if (found == kStorageTypes.end()) return std::nullopt;
-  return std::string(found->stem).append(kSuffix);
+  const std::optional<std::string_view> stem = find_name(kStorageTypes, dtype);
+  if (!stem) return std::nullopt;
+  return std::string(*stem).append(kSuffix);
 }
 
 }  // namespace ckpt::formats::torch

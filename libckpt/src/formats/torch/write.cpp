@@ -1,5 +1,6 @@
 // Writes torch.save's zip format. Each source becomes one storage, so ties are kept.
 #include "core/fail.h"
+#include "formats/dtypes.h"
 #include "formats/numpy/pickled.h"
 #include "formats/storage/view.h"
 #include "formats/torch/extras.h"
@@ -33,13 +34,8 @@ bool requires_grad(const Tensor& tensor) {
          (type_class == DTypeClass::real || type_class == DTypeClass::complex);
 }
 
-// PyTorch counts pairs of 4-bit floats, and has no 6-bit ones.
 Tensor in_pytorch_terms(Tensor tensor) {
-  if (tensor.dtype == DType::float4_e2m1fn && !tensor.shape.empty() &&
-      tensor.shape.back() % 2 == 0) {
-    tensor.dtype = DType::float4_e2m1fn_x2;
-    tensor.shape.back() /= 2;
-  }
+  pair_up_float4(tensor);
   if (info(tensor.dtype).bits < 8 && info(tensor.dtype).type_class == DTypeClass::real) {
     fail(ErrorKind::unsupported, "PyTorch cannot hold this {} tensor; leave it out with --exclude",
          name(tensor.dtype));

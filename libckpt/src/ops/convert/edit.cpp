@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/fail.h"
+#include "formats/numpy/descr.h"
 
 namespace ckpt {
 namespace {
@@ -34,11 +35,6 @@ bool is_weight(const Anatomy& anatomy, const std::string& path) {
 bool suits(DType from, DType to) {
   return info(from).type_class == info(to).type_class && can_cast(from, to) &&
          from != DType::float8_e8m0fnu;
-}
-
-bool numpy_has(DType dtype) {
-  const DType part = component(dtype);
-  return dtype == DType::float16 || part == DType::float32 || part == DType::float64;
 }
 
 using CastChoice = std::function<bool(const std::string& path, const Tensor& tensor)>;
@@ -73,7 +69,9 @@ Node cast_tensors(const Subtree& tree, DType dtype, const CastChoice& is_chosen)
     const auto found = casts.find(key_of(node.tensor()));
     if (found == casts.end()) return node;
     Tensor tensor{dtype, node.tensor().shape, found->second, node.tensor().attributes};
-    if (tensor.attributes.find("numpy") && !numpy_has(dtype)) tensor.attributes = Node();
+    if (tensor.attributes.find("numpy") && !formats::numpy::code_of(dtype)) {
+      tensor.attributes = Node();
+    }
     return tensor;
   });
 }

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "core/bytes.h"
+#include "formats/burn/vocabulary.h"
+#include "ops/examine/nodes.h"
 #include "ops/examine/sections.h"
 
 namespace ckpt {
@@ -56,7 +58,7 @@ std::string framework_of(const Checkpoint& checkpoint) {
   if (const Node* version = field(checkpoint.root, "pytorch-lightning_version")) {
     return versioned("Lightning", version);
   }
-  if (const Node* envelope = checkpoint.metadata.find("burn")) {
+  if (const Node* envelope = checkpoint.metadata.find(formats::burn::kBurnKey)) {
     return versioned("Burn", envelope->find("version"));
   }
   if (checkpoint.format == Format::trainer || field(checkpoint.root, "trainer_state")) {

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "core/graph.h"
-#include "ops/examine/sections.h"
+#include "ops/examine/nodes.h"
 
 namespace ckpt {
 namespace {

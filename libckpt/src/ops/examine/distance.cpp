@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "codec/cast/minifloat.h"
 #include "ops/examine/kernels.h"
 #include "ops/examine/values.h"
 
@@ -22,20 +23,13 @@ struct Spacing {
 };
 
 std::optional<Spacing> spacing_of(DType dtype) {
+  if (const std::optional<codec::Minifloat> format = codec::minifloat_of(component(dtype))) {
+    return Spacing{format->mantissa_bits, 1 - format->bias};
+  }
   switch (component(dtype)) {
     case DType::float64: return Spacing{52, -1022};
     case DType::float32: return Spacing{23, -126};
-    case DType::float16: return Spacing{10, -14};
-    case DType::bfloat16: return Spacing{7, -126};
-    case DType::float8_e4m3fn: return Spacing{3, -6};
-    case DType::float8_e4m3fnuz: return Spacing{3, -7};
-    case DType::float8_e5m2: return Spacing{2, -14};
-    case DType::float8_e5m2fnuz: return Spacing{2, -15};
     case DType::float8_e8m0fnu: return Spacing{0, -127};
-    case DType::float6_e2m3: return Spacing{3, 0};
-    case DType::float6_e3m2: return Spacing{2, -2};
-    case DType::float4_e2m1fn:
-    case DType::float4_e2m1fn_x2: return Spacing{1, 0};
     default: return std::nullopt;
   }
 }

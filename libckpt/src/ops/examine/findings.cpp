@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ops/examine/sections.h"
+#include "ops/examine/nodes.h"
 
 namespace ckpt::examine {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/graph.h"
 #include "ops/examine/findings.h"
-#include "ops/examine/sections.h"
+#include "ops/examine/nodes.h"
 
 namespace ckpt {
 namespace {

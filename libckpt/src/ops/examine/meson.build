@@ -8,6 +8,7 @@ core_sources += files(
   'kernels.cpp',
   'pairing.cpp',
   'parameters.cpp',
+  'roles.cpp',
   'sections.cpp',
   'spelling.cpp',
   'statistics.cpp',

@@ -12,7 +12,7 @@
 #include <unordered_map>
 
 #include "core/graph.h"
-#include "ops/examine/sections.h"
+#include "ops/examine/nodes.h"
 
 namespace ckpt::examine {
 namespace {

@@ -8,7 +8,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ops/examine/sections.h"
+#include "formats/burn/vocabulary.h"
+#include "ops/examine/nodes.h"
 
 namespace ckpt::examine {
 namespace {
@@ -185,8 +186,8 @@ void match_torch(const Section& optimizer, const std::vector<Weights>& models, c
 void match_burn(const Section& optimizer, const Node& model, Slots& slots) {
   std::unordered_map<std::string, std::string> paths;
   for (const NamedTensor& named : tensors(model)) {
-    const Node* id = named.tensor().attributes.find("burn_id");
-    if (id && id->is(Kind::text)) paths.emplace(id->as_text(), named.path);
+    const Node* id = formats::burn::parameter_id(named.tensor());
+    if (id) paths.emplace(id->as_text(), named.path);
   }
   for (const Child& child : children(optimizer.node)) {
     const auto found = paths.find(child.name);

@@ -1,76 +1,19 @@
-#include "formats/safetensors/file.h"
-
-#include <ckpt/json.h>
 #include <ckpt/walk.h>
-#include <fmt/compile.h>
 #include <simdjson.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/bytes.h"
 #include "core/fail.h"
-#include "io/output.h"
+#include "formats/safetensors/file.h"
+#include "formats/safetensors/layout.h"
 
 namespace ckpt::formats::safetensors {
 namespace {
 
 using Json = simdjson::dom::element;
 
-constexpr std::size_t kLengthSize = 8;
-// The reference implementation's limit.
-constexpr std::uint64_t kLargestHeader = 100'000'000;
-// White space that no JSON library would write.
-constexpr std::string_view kUntouchedEnding = " \t}";
 constexpr std::string_view kWhiteSpace = " \t\r\n";
-
-struct Spelling {
-  std::string_view name;
-  DType dtype;
-};
-
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {"F32", DType::float32},
-    {"BF16", DType::bfloat16},
-    {"F16", DType::float16},
-    {"F64", DType::float64},
-    {"I64", DType::int64},
-    {"I32", DType::int32},
-    {"I16", DType::int16},
-    {"I8", DType::int8},
-    {"U64", DType::uint64},
-    {"U32", DType::uint32},
-    {"U16", DType::uint16},
-    {"U8", DType::uint8},
-    {"BOOL", DType::boolean},
-    {"C64", DType::complex64},
-    {"F8_E4M3", DType::float8_e4m3fn},
-    {"F8_E4M3FNUZ", DType::float8_e4m3fnuz},
-    {"F8_E5M2", DType::float8_e5m2},
-    {"F8_E5M2FNUZ", DType::float8_e5m2fnuz},
-    {"F8_E8M0", DType::float8_e8m0fnu},
-    {"F6_E2M3", DType::float6_e2m3},
-    {"F6_E3M2", DType::float6_e3m2},
-    {"F4", DType::float4_e2m1fn},
-    {"F4", DType::float4_e2m1fn_x2},
-});
-
-const Spelling* spelling_of(DType dtype) {
-  const auto* found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
-  return found == kSpellings.end() ? nullptr : found;
-}
-
-bool fills_whole_bytes(const Tensor& tensor) {
-  return tensor.element_count() % 8 * info(tensor.dtype).bits % 8 == 0;
-}
-
-// The header counts 4-bit floats singly; PyTorch has them only in pairs.
-void pair_up_float4(Tensor& tensor) {
-  if (tensor.dtype != DType::float4_e2m1fn || tensor.shape.empty()) return;
-  if (tensor.shape.back() % 2 != 0) return;
-  tensor.dtype = DType::float4_e2m1fn_x2;
-  tensor.shape.back() /= 2;
-}
 
 template <class Value>
 Value expect(simdjson::simdjson_result<Value> result, std::string_view what) {
@@ -117,8 +60,7 @@ class HeaderReader {
   }
 
   static DType read_dtype(std::string_view name) {
-    const auto* found = std::ranges::find(kSpellings, name, &Spelling::name);
-    if (found != kSpellings.end()) return found->dtype;
+    if (const std::optional<DType> dtype = find_dtype(kDTypes, name)) return *dtype;
     fail(ErrorKind::unsupported,
          "unknown dtype {}; the header is damaged, or a newer libckpt may read it", repr(name));
   }
@@ -191,54 +133,7 @@ class HeaderReader {
   Map positions_;  // In `extents_`, by name.
 };
 
-void append_entry(std::string& header, const Map::Entry& entry, std::uint64_t offset) {
-  const Tensor& tensor = entry.value.tensor();
-  header += to_json(entry.key);
-  header.append(R"(:{"dtype":")").append(spelling_of(tensor.dtype)->name).append(R"(","shape":[)");
-  for (const std::uint64_t& size : tensor.shape) {
-    const bool last = &size == &tensor.shape.back();
-    header += fmt::to_string(last && tensor.dtype == DType::float4_e2m1fn_x2 ? 2 * size : size);
-    if (!last) header += ',';
-  }
-  fmt::format_to(std::back_inserter(header), FMT_COMPILE(R"(],"data_offsets":[{},{}]}})"), offset,
-                 offset + tensor.source->size());
-}
-
-std::string make_header(const Contents& contents, std::span<const std::uint64_t> offsets) {
-  std::string header(kLengthSize, '\0');
-  header += '{';
-  const char* separator = "";
-  if (!contents.metadata.empty()) {
-    header += fmt::format("\"{}\":{}", kMetadataKey, to_json(contents.metadata));
-    separator = ",";
-  }
-  auto offset = offsets.begin();
-  for (const Map::Entry& entry : contents.tensors) {
-    header += std::exchange(separator, ",");
-    append_entry(header, entry, *offset++);
-  }
-  header += contents.untouched ? kUntouchedEnding : "}";
-  header.resize(ceil_div(header.size(), 8) * 8, ' ');
-  const std::uint64_t length = header.size() - kLengthSize;
-  if (length > kLargestHeader) {
-    fail(ErrorKind::unsupported,
-         "the names and the values that are not tensors take {} bytes, and safetensors allows {}; "
-         "leave some out with --exclude, or use --to ckz",
-         length, kLargestHeader);
-  }
-  store(header.data(), length);
-  return header;
-}
-
 }  // namespace
-
-std::optional<Tensor> as_stored(const Tensor& tensor) {
-  const bool lone_pair = tensor.dtype == DType::float4_e2m1fn_x2 && tensor.shape.empty();
-  if (!spelling_of(tensor.dtype) || !fills_whole_bytes(tensor) || lone_pair) return std::nullopt;
-  Tensor stored{tensor.dtype, tensor.shape, tensor.source};
-  pair_up_float4(stored);
-  return stored;
-}
 
 // The format has no magic number. This allows for one damaged byte among the first ten.
 bool looks_like_file(std::string_view head) {
@@ -287,30 +182,6 @@ Contents read_file(const SourcePtr& file) {
   Contents contents = HeaderReader(file, kLengthSize + length).read(header);
   contents.untouched = text.substr(0, text.rfind('}') + 1).ends_with(kUntouchedEnding);
   return contents;
-}
-
-void write_file(const Contents& contents, OutputStream& output, const Work& work) {
-  const auto tensor_at = [&](std::size_t i) -> const Tensor& {
-    return contents.tensors.begin()[static_cast<std::ptrdiff_t>(i)].value.tensor();
-  };
-  // Gaps are forbidden, so only putting the widest elements first keeps every tensor aligned.
-  std::vector<std::size_t> order(contents.tensors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::vector<unsigned> widths;
-  widths.reserve(order.size());
-  for (const std::size_t i : order) widths.push_back(info(tensor_at(i).dtype).bits);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return widths[i]; });
-
-  std::vector<SourcePtr> sources;
-  sources.reserve(order.size());
-  std::vector<std::uint64_t> offsets(order.size());
-  std::uint64_t end = 0;
-  for (const std::size_t i : order) {
-    sources.push_back(tensor_at(i).source);
-    offsets[i] = std::exchange(end, end + sources.back()->size());
-  }
-  output.write(bytes_of(make_header(contents, offsets)));
-  io::write_sources(sources, output, work);
 }
 
 }  // namespace ckpt::formats::safetensors
