@@ -61,6 +61,21 @@ def test_recover_saves_the_intact_tensors_and_lists_the_rest(ckpt, saved, weight
     assert_same_tree(torch.load(tmp_path / "rest.pt"), weights)
 
 
+def test_inspect_tells_what_was_lost_in_recovery(ckpt, tmp_path, weights):
+    torch.save(
+        {"model": weights, "optimizer": {"state": {}, "param_groups": []}}, tmp_path / "a.pt"
+    )
+    whole, rest = tmp_path / "a.ckz", tmp_path / "rest.ckz"
+    ckpt("convert", tmp_path / "a.pt", whole)
+    assert ckpt.json("inspect", whole)["can_resume"]
+    damage_the_middle(whole)
+    ckpt("recover", whole, rest, status=1)
+    shown = ckpt.json("inspect", rest)
+    assert not shown["can_resume"]
+    assert [(row["kind"], row["path"]) for row in shown["findings"]] == [("lost", "model/second")]
+    assert "can resume" not in ckpt("inspect", rest).stdout
+
+
 def test_recover_loses_nothing_when_only_the_end_is_gone(ckpt, saved, tmp_path):
     whole = saved.read_bytes()
     saved.write_bytes(whole[:-50])

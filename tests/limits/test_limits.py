@@ -121,6 +121,7 @@ PAST_A_LIMIT = {
         lambda: crafted.zip_bomb("a/byteorder", b"", b"\0", 2049, {"a/data.pkl": b"\x80\x02N."}),
         "is larger than",
     ),
+    "large.index.json": (lambda: b'{"weight_map":{}}'.ljust(257 * MIB), "larger than the limit"),
     "large-header.npy": (lambda: crafted.npy(b" " * 2 * MIB), "header is larger than"),
     "large-header.safetensors": (lambda: crafted.safetensors(b"{".ljust(MANY)), "allows only"),
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ckpt/inventory.h>
+#include <ckpt/recover.h>
 
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct Inspection {
   bool all = false;  // Nothing is folded or left out.
   bool by_size = false;
   std::size_t depth = kUnlimited;
+
+  bool is_salvaged() const { return checkpoint.metadata.find(kRecoveredKey) != nullptr; }
 };
 
 void print_summary(const Inspection& inspection);

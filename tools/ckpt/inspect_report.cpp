@@ -101,7 +101,7 @@ Report report_of(const Inspection& inspection) {
              {"framework", or_null(anatomy.framework())},
              {"step", or_null(anatomy.step())},
              {"epoch", or_null(anatomy.epoch())},
-             {"can_resume", anatomy.can_resume()},
+             {"can_resume", anatomy.can_resume() && !inspection.is_salvaged()},
              {"parameters", inventory.totals().parameters},
              {"bytes", inventory.totals().bytes},
              {"stored_bytes", checkpoint.stored_size},

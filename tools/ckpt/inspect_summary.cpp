@@ -108,7 +108,8 @@ void add_facts(const Inspection& inspection, Lines& lines) {
   };
   add("format", fmt::format("{}{}{}", name(checkpoint.format),
                             anatomy.framework().empty() ? "" : ", from ", anatomy.framework()));
-  add("holds", describe_use(anatomy));
+  add("holds",
+      inspection.is_salvaged() ? "what was left of a damaged checkpoint" : describe_use(anatomy));
   if (anatomy.step()) add("step", std::to_string(*anatomy.step()));
   if (anatomy.epoch()) add("epoch", fmt::format("{:g}", *anatomy.epoch()));
   add("metrics", describe_metrics(checkpoint.metadata));

@@ -1,5 +1,6 @@
 #include "ops/examine/findings.h"
 
+#include <ckpt/recover.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -90,16 +91,32 @@ void find_empty_averages(const Anatomy& anatomy, std::span<const Item> items,
   }
 }
 
+void find_losses(const Map& metadata, const Selection& selection, Findings& out) {
+  const Node* recovered = metadata.find(kRecoveredKey);
+  if (!recovered) return;
+  const Node *lost = recovered->find("lost"), *is_whole = recovered->find("tree_is_whole");
+  if (is_whole && *is_whole == false) {
+    out.push_back({"lost", "", "`ckpt recover` could not save the end of the tree"});
+  }
+  if (!lost || !lost->has_items()) return;
+  for (const Node& path : lost->items()) {
+    if (!path.is(Kind::text) || !selection.contains(path.as_text())) continue;
+    out.push_back({"lost", path.as_text(), "`ckpt recover` could not save it"});
+  }
+}
+
 }  // namespace
 
-std::vector<Finding> list_findings(const Anatomy& anatomy, std::span<const Item> items,
-                                   const Slots& slots, const Selection& selection) {
+std::vector<Finding> list_findings(const Map& metadata, const Anatomy& anatomy,
+                                   std::span<const Item> items, const Slots& slots,
+                                   const Selection& selection) {
   Findings found;
   const auto search_tensors = [&](void (*find)(const Item&, Findings&)) {
     for (const Item& item : items) {
       if (item.own_bytes() > 0) find(item, found);
     }
   };
+  find_losses(metadata, selection, found);
   search_tensors(find_nan);
   search_tensors(find_infinity);
   search_tensors(find_zero_weights);

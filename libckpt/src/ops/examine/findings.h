@@ -7,7 +7,8 @@
 namespace ckpt::examine {
 
 // As Inventory::findings() gives them, but for `selection` only.
-std::vector<Finding> list_findings(const Anatomy& anatomy, std::span<const Item> items,
-                                   const Slots& slots, const Selection& selection);
+std::vector<Finding> list_findings(const Map& metadata, const Anatomy& anatomy,
+                                   std::span<const Item> items, const Slots& slots,
+                                   const Selection& selection);
 
 }  // namespace ckpt::examine

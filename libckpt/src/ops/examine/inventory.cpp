@@ -110,7 +110,8 @@ Inventory::Inventory(const Checkpoint& checkpoint, const InventoryOptions& optio
   const examine::Slots slots = examine::match_optimizer_state(anatomy_, options.model);
   name_optimizer_state(items_, slots);
   if (options.statistics) add_statistics(items_, options.work);
-  findings_ = examine::list_findings(anatomy_, items_, slots, options.selection);
+  findings_ =
+      examine::list_findings(checkpoint.metadata, anatomy_, items_, slots, options.selection);
 
   const Section* stand_in = anatomy_.raw_weights() ? nullptr : anatomy_.averaged_weights();
   for (const Item& item : items_) {
