@@ -1,10 +1,13 @@
 """save, load, open and Writer, on paths and on file objects."""
 
+import functools
+import http.server
 import io
 import os
 import signal
 import threading
 import time
+import zipfile
 
 import fsspec
 import numpy as np
@@ -57,6 +60,21 @@ def test_select_reads_little_more_than_it_needs(state):
     assert file.count < 1.3 * state["model"]["a.weight"].nbytes
     file.seek(0)
     assert libckpt.load(file, exclude=["moments", "*.weight"]) == {"model": {}, "step": 3}
+
+
+def test_many_threads_fetch_each_byte_about_once():
+    file, tensor = Counting(), torch.randn(12 << 20)
+    libckpt.save(tensor, file)
+    file.seek(0)
+    assert torch.equal(libckpt.load(file, threads=32), tensor)
+    assert file.count < 1.05 * len(file.getbuffer())
+
+
+def test_a_file_object_at_its_end_is_not_called_damaged():
+    file = io.BytesIO()
+    libckpt.save(1, file)
+    with pytest.raises(ValueError, match=r"seek\(0\)"):
+        libckpt.load(file)
 
 
 def test_device(state, tmp_path):
@@ -226,3 +244,20 @@ def test_a_url_is_published_only_when_whole(state, tmp_path):
     libckpt.save(state, url)
     assert_same_tree(libckpt.load(url), state)
     fsspec.filesystem("memory").rm(url)
+
+
+def test_a_url_inside_an_archive(state, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive, archive.open("a.ckz", "w") as file:
+        libckpt.save(state["model"], file)
+    assert_same_tree(libckpt.load(f"zip://a.ckz::{tmp_path}/a.zip"), state["model"])
+
+
+def test_a_web_server_without_ranges(state, tmp_path):
+    libckpt.save(state, tmp_path / "a.ckz")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.ckz"
+        loaded = libckpt.load(url, storage_options={"block_size": 0})
+        server.shutdown()
+    assert_same_tree(loaded, state)

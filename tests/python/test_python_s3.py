@@ -59,6 +59,7 @@ def options(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        patch.setenv("BOTO_CONFIG", os.devnull)
         bare = {"PATH": os.environ["PATH"], "HOME": str(directory)}
         command = server_command(directory, ports)
         server = subprocess.Popen(command, cwd=directory, env=bare, stdout=log, stderr=log)
@@ -120,3 +121,55 @@ def test_a_failed_upload_publishes_nothing(options, state, monkeypatch):
     assert system.ls("bucket/kept", refresh=True) == ["bucket/kept/old.ckz"]
     assert system.list_multipart_uploads("bucket") == []
     assert libckpt.load("s3://bucket/kept/old.ckz", storage_options=options) == {"step": 1}
+
+
+def test_an_earlier_listing_hides_nothing(options):
+    system = fsspec.filesystem("s3", **options)
+    libckpt.save(1, "s3://bucket/listed/a.ckz", storage_options=options)
+    assert len(system.ls("bucket/listed")) == 1
+    libckpt.save(2, "s3://bucket/listed/b.ckz", storage_options=options)
+    assert len(system.ls("bucket/listed")) == 2
+
+    elsewhere = fsspec.filesystem("s3", skip_instance_cache=True, **options)
+    for name in ("a", "c"):
+        with elsewhere.open(f"bucket/listed/{name}.ckz", "wb") as file:
+            libckpt.save("newer", file)
+        system.ls("bucket/listed")
+        assert libckpt.load(f"s3://bucket/listed/{name}.ckz", storage_options=options) == "newer"
+
+
+def test_errors_have_pythons_types(options):
+    url = "s3://bucket/errors/a.ckz"
+    libckpt.save(1, url, storage_options=options)
+    with pytest.raises(FileExistsError):
+        libckpt.save(2, url, replace=False, storage_options=options)
+    with pytest.raises(IsADirectoryError):
+        libckpt.load("s3://bucket/errors", storage_options=options)
+    with pytest.raises(PermissionError):
+        libckpt.load(url, storage_options=options | {"secret": "wrong"})
+
+
+def test_an_open_files_extension_picks_the_format(options):
+    system = fsspec.filesystem("s3", **options)
+    with system.open("bucket/a.pt", "wb") as file:
+        libckpt.save({"step": 1}, file)
+    with system.open("bucket/a.pt") as file:
+        assert torch.load(file) == {"step": 1}
+
+
+def test_parts_start_small_and_grow(options, state, monkeypatch):
+    sizes, call = [], s3fs.S3File._call_s3
+
+    def counting(file, method, *arguments, **keywords):
+        if method == "upload_part":
+            sizes.append(len(keywords["Body"]))
+        return call(file, method, *arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3File, "_call_s3", counting)
+    libckpt.save(state, "s3://bucket/parts.ckz", storage_options=options)
+    assert max(sizes) <= 24 << 20
+    sizes.clear()
+    # As if the checkpoint were a thousand times as large.
+    monkeypatch.setattr(libckpt._files._GrowingParts, "_PARTS_OF_THAT_SIZE", 1.5)
+    libckpt.save(state, "s3://bucket/parts.ckz", storage_options=options)
+    assert max(sizes) > 24 << 20
