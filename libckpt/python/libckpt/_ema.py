@@ -18,6 +18,17 @@ def _identity(tensor: Any) -> object:
     )
 
 
+def _can_be_averaged(value: Any) -> bool:
+    """Sparse and expanded buffers stay the model's own, and so do lazy weights until they exist."""
+    import torch
+
+    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+        return False
+    return value.layout is torch.strided and (
+        value.is_contiguous() or 0 not in value.squeeze().stride()
+    )
+
+
 def _transformed(tensors: Tensors, make: Callable[[str, Any], Any]) -> Tensors:
     """Tied tensors stay tied. The results may be changed in place outside inference mode."""
     import torch
@@ -49,22 +60,29 @@ class EMA:
         if not 0 <= decay <= 1:
             raise ValueError("an EMA's decay is from 0 to 1")
         self.model, self.decay, self.updates = model, decay, 0
-        self.weights = _transformed(self._live(), lambda _, w: _averaged_like(w, w, copy=True))
+        self.weights: Tensors = {}
+        self._follow(self._live())
         # The model's own weights while the average is swapped in.
         self.raw_weights: Tensors = {}
 
     def _live(self) -> Tensors:
-        import torch
-
         state = self.model.state_dict()
-        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+        return {key: value for key, value in state.items() if _can_be_averaged(value)}
 
     def _follow(self, live: Tensors) -> None:
-        self.weights = _transformed(live, lambda key, w: _averaged_like(w, self.weights[key]))
+        """A weight that is new, or has a new shape, starts as its own average."""
+
+        def average_of(key: str, weight: Any) -> Any:
+            if key in self.weights and self.weights[key].shape == weight.shape:
+                return _averaged_like(weight, self.weights[key])
+            return _averaged_like(weight, weight, copy=True)
+
+        self.weights = _transformed(live, average_of)
 
     def _put_into_model(self, weights: Tensors) -> None:
         for key, weight in self._live().items():
-            weight.copy_(weights[key])
+            if key in weights:
+                weight.copy_(weights[key])
 
     def update(self) -> None:
         """Call it after each step of the optimizer."""
@@ -72,7 +90,8 @@ class EMA:
             raise RuntimeError("the EMA is swapped in; swap it out first")
         live = self._live()
         self._follow(live)
-        parameters = set(map(_identity, getattr(self.model, "parameters", tuple)()))
+        own: Any = getattr(self.model, "parameters", tuple)()
+        parameters = {_identity(parameter) for parameter in own if _can_be_averaged(parameter)}
         for key in {id(average): key for key, average in self.weights.items()}.values():
             average = self.weights[key]
             weight = live[key].to(average.dtype)
@@ -91,7 +110,9 @@ class EMA:
         if self.updates == 0:
             raise RuntimeError("the EMA was neither trained nor restored")
         if not self.raw_weights:
-            self.raw_weights = _transformed(self._live(), lambda _, weight: weight.clone())
+            live = self._live()
+            self._follow(live)
+            self.raw_weights = _transformed(live, lambda _, weight: weight.clone())
             self._put_into_model(self.weights)
 
     def swap_out(self) -> None:
@@ -112,13 +133,14 @@ class EMA:
     def stand_ins(self) -> list[tuple[Any, Any]]:
         """Each of the model's tensors that is lent out, with the one that holds its contents."""
         lent = self._live() if self.raw_weights else {}
-        return [(weight, self.raw_weights[key]) for key, weight in lent.items()]
+        return [(weight, self.raw_weights.get(key, weight)) for key, weight in lent.items()]
 
     def state_dict(self) -> dict[str, Any]:
         self._follow(self._live())
         return {"decay": self.decay, "updates": self.updates, "weights": dict(self.weights)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._follow(self._live())
         stored = state["weights"]
         for key in {**self.weights, **stored}:
             if key not in stored or key not in self.weights:
