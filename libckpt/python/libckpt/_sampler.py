@@ -1,15 +1,25 @@
 """An order of samples that resumes in mid-epoch."""
 
+import operator
 import random
+import sys
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NoReturn
+
+
+def place_in_group() -> tuple[int, int]:
+    """The rank and world size of torch.distributed, which it never imports."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
 
 
 class ResumableSampler:
     """Gives each epoch's batches, and remembers how many the training loop has taken.
 
-    Give it to a manager as a part. With several ranks, each takes its share of every step's
-    samples, and all have the same state.
+    Give it to a manager as a part. With several ranks, by default those of torch.distributed, each
+    takes its share of every step's samples, and all have the same state.
     """
 
     def __init__(
@@ -20,12 +30,15 @@ class ResumableSampler:
         shuffle: bool = True,
         seed: int = 0,
         drop_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
+        own_rank, group_size = (0, 1) if world_size == 1 else place_in_group()
+        rank = own_rank if rank is None else rank
+        world_size = group_size if world_size is None else world_size
         if batch_size < 1 or not 0 <= rank < world_size:
             raise ValueError("`batch_size` must be positive, and `rank` below `world_size`")
-        self.size = data if isinstance(data, int) else len(data)
+        self.size = len(data) if isinstance(data, Sized) else operator.index(data)
         self.batch_size, self.shuffle, self.seed, self.drop_last = (
             batch_size,
             shuffle,

@@ -4,10 +4,10 @@ dcp.save(state, storage_writer=libckpt.distributed.StorageWriter("run/step-100")
 dcp.load(state, storage_reader=libckpt.distributed.StorageReader("run/step-100"))
 """
 
+import dataclasses
 import io
 import re
 import secrets
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ __all__ = ["StorageReader", "StorageWriter"]
 
 _COMMIT = ".metadata"
 _RANK_FILE = re.compile(r"__\d+_(\w{16}\.ckz|\d+\.distcp)")
+# What a rank leaves when it is killed in mid-save.
+_TEMPORARY = re.compile(r"\.(__\d+_|\.metadata).*\.ckpt-tmp")
 
 
 def _completed(result: Any) -> Future[Any]:
@@ -58,12 +60,6 @@ class _Storage:
     def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
         return local_path(checkpoint_id) is not None
 
-    def prepare_local_plan(self, plan: Any) -> Any:
-        return plan
-
-    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        return plans
-
 
 class StorageWriter(_Storage, dcp.StorageWriter):
     """Saves to a directory that all ranks share. What it held stays whole until the commit."""
@@ -85,6 +81,12 @@ class StorageWriter(_Storage, dcp.StorageWriter):
         if not kwargs.get("use_collectives", True):
             raise ValueError("committing once for all ranks needs use_collectives=True")
         self._rank = kwargs.get("rank", 0)
+
+    def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
+        return plans
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Future[list[WriteResult]]:
         # A new name for each save, so that the directory's last checkpoint is not overwritten.
@@ -126,7 +128,8 @@ class StorageWriter(_Storage, dcp.StorageWriter):
             )
         save(index, self.checkpoint_id / _COMMIT, metadata=self._metadata)
         for path in self.checkpoint_id.iterdir():
-            if _RANK_FILE.fullmatch(path.name) and path.name not in files:
+            is_replaced = _RANK_FILE.fullmatch(path.name) and path.name not in files
+            if is_replaced or _TEMPORARY.fullmatch(path.name):
                 path.unlink(missing_ok=True)
 
 
@@ -147,13 +150,16 @@ class StorageReader(_Storage, dcp.StorageReader):
     """Loads what StorageWriter saved, on any number of ranks. `path` may be like "run@latest"."""
 
     def __init__(self, path: PathLike | None = None, *, threads: int = 0) -> None:
+        # The directory's name, if it was not given but looked up.
+        self._found: str | None = None
         super().__init__(path, threads)
         self._places: dict[MetadataIndex, Any] = {}
 
     def reset(self, checkpoint_id: PathLike | None = None) -> None:
         super().reset(checkpoint_id)
         if checkpoint_id:
-            self._path = resolve(self.checkpoint_id)
+            given, self._path = self._path, resolve(self.checkpoint_id)
+            self._found = self._path.name if self._path != given else None
 
     def read_metadata(self) -> dcp.Metadata:
         with open(self.checkpoint_id / _COMMIT) as commit:
@@ -172,6 +178,17 @@ class StorageReader(_Storage, dcp.StorageReader):
     def set_up_storage_reader(self, metadata: dcp.Metadata, *args: Any, **kwargs: Any) -> None:
         self._places = metadata.storage_data
 
+    def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+        return dataclasses.replace(plan, storage_data=self._found)
+
+    def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+        if len(found := {plan.storage_data for plan in plans} - {None}) > 1:
+            raise ValueError(
+                f"the ranks found different checkpoints ({', '.join(sorted(found))}); "
+                "wait for the save in flight, or give them all one path"
+            )
+        return plans
+
     def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Future[None]:
         files: dict[str, Checkpoint] = {}
         requests, sources, targets = [], [], []
@@ -183,7 +200,7 @@ class StorageReader(_Storage, dcp.StorageReader):
                 files[place["file"]] = self._open_rank_file(place["file"])
             stored = files[place["file"]].tree[place["key"]]
             if request.type == LoadItemType.BYTE_IO:
-                planner.load_bytes(request, _made_safe(stored, request.storage_index.fqn))
+                planner.load_bytes(request, _made_safe(stored))
                 continue
             box = zip(request.storage_offsets, request.lengths, strict=True)
             requests.append(request)
@@ -204,10 +221,15 @@ class StorageReader(_Storage, dcp.StorageReader):
         names = [f"{request.storage_index.fqn}#{number}" for number, request in enumerate(requests)]
         translator = Translator()
         stored = translator.tree_of(dict(zip(names, sources, strict=True)))
-        parts = parts_within(dict(zip(names, targets, strict=True)))
+        filled = dict(zip(names, targets, strict=True))
+        parts = parts_within(filled)
         options = _core.RestoreOptions(True, True, "", {}, False, self._threads)
         with restoring(parts):
             _core.load_into(parts, _core.Checkpoint(stored, translator.tree_of({})), options)
+        # A target that is no plain view of memory was replaced instead.
+        for name, target in zip(names, targets, strict=True):
+            if filled[name] is not target:
+                target.copy_(filled[name])
 
 
 def _tensor_metadata(item: dict[str, Any]) -> dcp.TensorStorageMetadata:
@@ -219,14 +241,12 @@ def _tensor_metadata(item: dict[str, Any]) -> dcp.TensorStorageMetadata:
     return dcp.TensorStorageMetadata(TensorProperties(dtype), torch.Size(item["shape"]), boxes)
 
 
-def _made_safe(stored: bytes, name: str) -> io.BytesIO:
+def _made_safe(stored: bytes) -> io.BytesIO:
     """The planner unpickles what it is given, so it gets a value that we read, saved afresh."""
     translator = Translator()
     source = open_checkpoint(io.BytesIO(stored), None, whole=True)
     safe = io.BytesIO()
     torch.save(source.root.read(translator), safe)
-    if translator.unknown:
-        kinds = ", ".join(sorted(translator.unknown))
-        warnings.warn(f"{name}: loaded {kinds} as libckpt.Inert; register them", stacklevel=2)
+    translator.warn_of_unknown()
     safe.seek(0)
     return safe

@@ -8,6 +8,7 @@
 #include "formats/dcp/shards.h"
 #include "formats/dcp/store.h"
 #include "io/directory.h"
+#include "io/temporary.h"
 
 namespace ckpt::formats::dcp {
 namespace {
@@ -96,7 +97,10 @@ void refuse_if_distributed(const io::Path& directory) {
         "is a distributed checkpoint saved with use_collectives=False, whose ranks each have their "
         "own metadata; load it with PyTorch and save it with collectives");
   }
-  if (has(".distcp") || has(".ckz")) {
+  const auto is_half_written = [](const std::string& name) {
+    return name.starts_with(".__") && io::is_temporary_name(name);
+  };
+  if (has(".distcp") || has(".ckz") || std::ranges::any_of(names, is_half_written)) {
     fail(ErrorKind::corrupt,
          "is a distributed checkpoint without its .metadata file; its save or copy never finished");
   }
