@@ -9,9 +9,12 @@ import libckpt.lightning as ours
 import lightning.pytorch as pl
 import pytest
 import torch
+import torch.distributed as dist
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import AsyncCheckpointIO
 from support.trees import assert_same_tree
+
+import libckpt
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::(lightning|torch)")
 
@@ -33,7 +36,8 @@ class Model(pl.LightningModule):
 
     def validation_step(self, batch):
         self.predict_step(batch)
-        self.log("loss", LOSSES[self.current_epoch % len(LOSSES)])
+        # Ranks disagree, as they do without sync_dist.
+        self.log("loss", LOSSES[(self.current_epoch + self.global_rank) % len(LOSSES)])
 
     def predict_step(self, batch):
         self.evaluated = self.layer.weight.tolist()
@@ -92,6 +96,86 @@ def test_after_kills_and_resumes_only_the_policys_files_remain(wrap, fork, tmp_p
     assert trainer.checkpoint_callback.best_model_path == str(directory / "epoch=1-step=4.ckz")
     assert_same_tree(resumed.state_dict(), unbroken.state_dict())
     assert resumed.evaluated == unbroken.evaluated
+
+
+def on_two_ranks():
+    """The Trainer's options for joining the group that `on_ranks` made; the port stays unused."""
+    os.environ.update(LOCAL_RANK=str(dist.get_rank()), MASTER_PORT="0")
+    return {"strategy": "ddp", "devices": 2}
+
+
+def test_ddp_resumes_and_its_ranks_agree(on_ranks, tmp_path):
+    class Slow(ours.CheckpointIO):
+        def save_checkpoint(self, checkpoint, *arguments, **options):
+            time.sleep(0.3 if checkpoint["epoch"] == 5 else 0)
+            super().save_checkpoint(checkpoint, *arguments, **options)
+
+    def attempt(name, plugin, *more):
+        callbacks = ours.Checkpoint(tmp_path / name, monitor="loss"), ours.EMA(0.5), *more
+        return fit(tmp_path, 6, *callbacks, plugins=[plugin], **on_two_ranks())
+
+    def finish():
+        unbroken, trainer = attempt("unbroken", AsyncCheckpointIO(Slow()))
+        average = unbroken.evaluated
+        for wanted, name in (("last", "epoch=5-step=6.ckz"), ("best", "epoch=1-step=2.ckz")):
+            trainer.test(Model(), DATA, ckpt_path=wanted, verbose=False)
+            assert trainer.ckpt_path == str(tmp_path / "unbroken" / name)
+        resumed, trainer = attempt("run", ours.CheckpointIO())
+        assert trainer.ckpt_path == str(tmp_path / "run/epoch=3-step=4.ckz")
+        assert_same_tree(resumed.state_dict(), unbroken.state_dict())
+        assert resumed.evaluated == average
+
+    for epoch in (2, 4):
+        assert -signal.SIGKILL in on_ranks(2, attempt, "run", ours.CheckpointIO(), Kill(epoch))
+    assert on_ranks(2, finish) == [0, 0]
+    assert names_in(tmp_path / "run") == ["epoch=1-step=2.ckz", "epoch=5-step=6.ckz"]
+
+
+def test_ranks_that_share_no_directory_do_not_train(on_ranks, tmp_path):
+    def resume():
+        callback = ours.Checkpoint(tmp_path / f"disk-{dist.get_rank()}")
+        with pytest.raises(RuntimeError, match="resumed at different steps"):
+            fit(tmp_path, 3, callback, num_sanity_val_steps=0, **on_two_ranks())
+
+    fit(tmp_path, 1, ours.Checkpoint(tmp_path / "disk-0"))
+    assert on_ranks(2, resume) == [0, 0]
+
+
+def test_a_fixed_name_is_a_link_to_the_best_or_the_newest(tmp_path):
+    run = tmp_path / "run"
+    for epochs in (3, 5):
+        fit(tmp_path, epochs, ours.Checkpoint(run, "best", "loss"), ours.Checkpoint(run, "last"))
+        assert libckpt.load(run / "best.ckz", select="epoch") == 1
+        assert libckpt.load(run / "last.ckz", select="epoch") == epochs - 1
+    fit(tmp_path, 6, ours.Checkpoint(run, "best", "loss"), ckpt_path=run / "best.ckz")
+    assert [name for name in names_in(run) if name.startswith("best")] == [
+        "best-epoch=1-step=4.ckz",
+        "best-epoch=5-step=12.ckz",
+        "best.ckz",
+    ]
+
+
+def test_a_file_with_the_links_name_stays(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/model.ckz").write_text("mine")
+    with pytest.warns(UserWarning, match=r"could not make model\.ckz"):
+        fit(tmp_path, 2, ours.Checkpoint(tmp_path / "run", "model"), ckpt_path=None)
+    assert names_in(tmp_path / "run") == ["model-epoch=1-step=4.ckz", "model.ckz"]
+    assert (tmp_path / "run/model.ckz").read_text() == "mine"
+
+
+def test_saving_only_the_last_survives_a_kill(fork, tmp_path):
+    callback = ours.Checkpoint(tmp_path / "run", save_top_k=0, save_last=True)
+    fork(fit, tmp_path, 4, callback, Kill(2)).join()
+    assert names_in(tmp_path / "run") == ["epoch=1-step=4.ckz"]
+
+
+def test_a_lazy_module(tmp_path):
+    model, callback = Model(), ours.Checkpoint()
+    model.layer = torch.nn.LazyLinear(3)
+    trainer_in(tmp_path, callback, ours.EMA(0.5), max_epochs=1).fit(model, DATA)
+    averaged = ours.load_from_checkpoint(Model, callback.best_model_path, averaged=True)
+    assert not torch.equal(averaged.layer.weight, model.layer.weight)
 
 
 @pytest.mark.parametrize("save_last", [True, "link"])
@@ -236,3 +320,11 @@ def test_evaluating_without_an_average_is_an_error(tmp_path):
     model, trainer = fit(tmp_path, 1, ours.Checkpoint(), ours.EMA())
     with pytest.raises(RuntimeError, match="neither trained nor restored"):
         trainer.test(model, DATA, ckpt_path=plain.checkpoint_callback.best_model_path)
+
+
+def test_an_average_is_not_carried_over_to_other_weights(tmp_path):
+    _, trainer = fit(tmp_path, 1, ours.Checkpoint(), ours.EMA())
+    model = ours.load_from_checkpoint(Model, trainer.checkpoint_callback.best_model_path)
+    model.load_state_dict(Model().state_dict())
+    with pytest.raises(RuntimeError, match="neither trained nor restored"):
+        trainer_in(tmp_path, ours.EMA()).test(model, DATA)

@@ -12,6 +12,7 @@ import lightning.pytorch as pl
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.states import TrainerFn
+from torch.nn.parameter import is_lazy
 
 from .._core import new_run_id
 from .._files import local_path, require_local, resolve
@@ -45,6 +46,13 @@ class Checkpoint(ModelCheckpoint):
             raise ValueError("`keep` must be at least 1, and the other rules cannot be negative")
         if self.dirpath is not None:
             require_local(self.dirpath, "`dirpath`")
+        # Files are never replaced, so a name that is always the same becomes a link.
+        is_fixed = self.filename and "{" not in self.filename
+        self._link = (
+            f"{self.filename}{self.FILE_EXTENSION}".replace(os.sep, "_") if is_fixed else ""
+        )
+        if is_fixed:
+            self.filename = f"{self.filename}-{{epoch}}-{{step}}"
         keeps_all = self.save_top_k == -1
         self._policy = Policy(
             keep=sys.maxsize if keeps_all else keep,
@@ -82,9 +90,8 @@ class Checkpoint(ModelCheckpoint):
             directory, sharing = self._directory(trainer), self._sharing(trainer)
             position = sharing.index(self)
             lineage = sharing[0]._run_for(trainer).lineage if position else new_run_id()
-            self._run = Run(
-                directory, self._policy, lineage, f"-{position + 1}" if position else ""
-            )
+            suffix = f"-{position + 1}" if position else ""
+            self._run = Run(directory, self._policy, lineage, suffix, self._link)
         return self._run
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
@@ -107,10 +114,18 @@ class Checkpoint(ModelCheckpoint):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         self._require_storable(trainer, pl_module)
+        # Each rank looks for `last` by itself, before it can talk to the others.
+        is_level = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
+        if not trainer.strategy.reduce_boolean_decision(is_level):
+            raise RuntimeError(
+                f"the ranks resumed at different steps; all must share {self.dirpath}"
+            )
 
     def _require_storable(self, trainer: Any, model: pl.LightningModule) -> None:
         """What cannot be stored is an error now, and not at the first save."""
-        parts = {"state_dict": model.state_dict(), "hyper_parameters": dict(model.hparams)}
+        # Lazy weights will exist by then.
+        weights = {key: value for key, value in model.state_dict().items() if not is_lazy(value)}
+        parts = {"state_dict": weights, "hyper_parameters": dict(model.hparams)}
         if trainer.datamodule is not None:
             parts["datamodule"] = trainer.datamodule.state_dict()
             parts["datamodule_hyper_parameters"] = dict(trainer.datamodule.hparams)
@@ -144,7 +159,7 @@ class Checkpoint(ModelCheckpoint):
         source = local_path(trainer.ckpt_path or "")
         if source is not None and run.holds(source := resolve(source)):
             run.adopted |= self._stock_files(trainer, states)
-            if source.name == os.path.basename(ours.get("last_model_path", "")):
+            if source.resolve().name == os.path.basename(ours.get("last_model_path", "")):
                 self._last_global_step_saved = checkpoint["global_step"]
         self._read_directory(run, ours)
 
@@ -202,6 +217,13 @@ class Checkpoint(ModelCheckpoint):
         self._validated = not trainer.sanity_checking
         super().on_validation_end(trainer, pl_module)
 
+    def _save_topk_checkpoint(
+        self, trainer: pl.Trainer, monitor_candidates: dict[str, torch.Tensor]
+    ) -> None:
+        super()._save_topk_checkpoint(trainer, monitor_candidates)
+        # With save_top_k=0, the stock callback would save `last` only when training ends.
+        self._save_last_checkpoint(trainer, monitor_candidates)
+
     def _save_monitor_checkpoint(
         self, trainer: pl.Trainer, monitor_candidates: dict[str, torch.Tensor]
     ) -> None:
@@ -233,7 +255,7 @@ class Checkpoint(ModelCheckpoint):
             for path in itertools.chain([wanted], versions)
             if not any(path in pending for pending in others) and not os.path.lexists(path)
         )
-        return trainer.strategy.broadcast(next(free))
+        return next(free)
 
     def _save_checkpoint(
         self, trainer: pl.Trainer, filepath: str, score: float | None = None
@@ -242,6 +264,8 @@ class Checkpoint(ModelCheckpoint):
         # The planner sees one directory, and a metric's name may have a slash.
         name = os.path.relpath(filepath, run.directory).replace(os.sep, "_")
         path = self._free_path(trainer, str(run.directory / name))
+        # Unless a metric is logged with sync_dist, each rank has a score of its own.
+        path, score = trainer.strategy.broadcast((path, score))
         metrics = {self.monitor: score} if self.monitor and score is not None else {}
         scores = {path: score} if score is not None and not math.isnan(score) else {}
         self._note(path, scores | {p: float(s) for p, s in self.best_k_models.items()})
@@ -265,3 +289,5 @@ class Checkpoint(ModelCheckpoint):
         run = self._run_for(trainer)
         if stage == "fit" and trainer.is_global_zero and run.directory.exists() and run.newest():
             run.collect()
+        # The other ranks may look for `last` next, and a save in the background has only now ended.
+        trainer.strategy.barrier()

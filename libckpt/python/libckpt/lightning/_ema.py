@@ -20,7 +20,14 @@ def _averages_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def attach_averages(model: pl.LightningModule, checkpoint: dict[str, Any]) -> None:
-    setattr(model, _CARRIED, _averages_in(checkpoint))
+    if averages := _averages_in(checkpoint):
+        setattr(model, _CARRIED, averages)
+        # Other weights have another average. This is also how spawned ranks return theirs.
+        model.register_load_state_dict_post_hook(_drop_averages)  # type: ignore[no-untyped-call]
+
+
+def _drop_averages(model: pl.LightningModule, *_: object) -> None:
+    vars(model).pop(_CARRIED, None)
 
 
 def use_average(checkpoint: dict[str, Any]) -> None:
@@ -101,7 +108,7 @@ class EMA(pl.Callback):
         self._current(trainer, pl_module)
         self._step = trainer.global_step
         # Training leaves the carried average behind.
-        vars(pl_module).pop(_CARRIED, None)
+        _drop_averages(pl_module)
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
@@ -113,8 +120,13 @@ class EMA(pl.Callback):
     def _swap_in(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         average = self._current(trainer, pl_module)
         # Before the first step of training, as in the sanity check, the weights are their average.
-        if average.updates > 0 or trainer.state.fn != "fit":
+        if average.updates > 0:
             average.swap_in()
+        elif trainer.state.fn != "fit":
+            raise RuntimeError(
+                "the EMA was neither trained nor restored in this process; "
+                "pass the `ckpt_path` of a checkpoint that holds it"
+            )
 
     def _swap_out(self, *_: Any, **__: Any) -> None:
         if self.average is not None:

@@ -33,6 +33,8 @@ class Run:
     # The callbacks of one Trainer share a lineage, and differ in their suffixes.
     lineage: str
     suffix: str
+    # If not empty, the name of a link to the best checkpoint, or without a best to the newest.
+    link: str
     adopted: set[str] = field(default_factory=set)
     damaged: set[str] = field(default_factory=set)
 
@@ -95,8 +97,25 @@ class Run:
         save(checkpoint, self.directory / name, metadata=metadata, replace=False)
         self.collect()
 
+    def _move_link(self) -> None:
+        link = self.directory / self.link
+        if link.exists() and not link.is_symlink():
+            raise FileExistsError("a file has that name")
+        best = self.scores() if self.policy.keep_best != 0 else {}
+        if target := next(iter(best), None) or self.newest():
+            moved = link.with_name(f".{link.name}.link")
+            moved.unlink(missing_ok=True)
+            moved.symlink_to(target.name)
+            moved.replace(link)
+
     def collect(self) -> None:
         policy = self.policy
+        # A link that cannot be made must not stop the removals.
+        try:
+            if self.link:
+                self._move_link()
+        except OSError as error:
+            warnings.warn(f"could not make {self.link}: {error}", stacklevel=2)
         try:
             # Lightning's last.ckpt may be a link, which would keep its target for ever.
             for link in (self.directory / name for name in self.adopted):
