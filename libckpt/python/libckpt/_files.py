@@ -139,13 +139,13 @@ class Sink(_File):
 
 
 class _GrowingParts(Sink):
-    """s3fs holds three copies of a part, so they start small; S3 takes 10,000, so they grow."""
+    """s3fs holds several copies of a part, so they start small; S3 takes 10,000, so they grow."""
 
     _LEAST_PART = 16 << 20
-    _PARTS_OF_THAT_SIZE = 2000
+    _SHARE_OF_WRITTEN = 2000
 
     def write(self, data: bytes) -> None:
-        self._file.blocksize = max(self._LEAST_PART, self._file.tell() // self._PARTS_OF_THAT_SIZE)
+        self._file.blocksize = max(self._LEAST_PART, self._file.tell() // self._SHARE_OF_WRITTEN)
         super().write(data)
 
 
