@@ -118,6 +118,19 @@ TEST(Strided, GivesAnyRangeOfAnyViewFromMemoryAndFromFiles) {
   }
 }
 
+TEST(Strided, TransposesElementsOfEveryWidthInAnyShape) {
+  const std::string storage = random_bytes(1 << 20, 2);
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 100; ++trial) {
+    const std::size_t width = 1 << trial % 5;
+    const std::uint64_t rows = 1 + random() % 100, columns = 1 + random() % 100;
+    const std::array<Axis, 2> axes{{{rows, 1}, {columns, rows + random() % 3}}};
+    ASSERT_TRUE(strided(borrow(bytes_of(storage)), width, 1, axes)->read_all() ==
+                gathered_slowly(storage, width, 1, axes))
+        << trial;
+  }
+}
+
 TEST(Strided, TransposesAMatrixLargerThanItsCache) {
   constexpr std::uint64_t kRows = 3001, kColumns = 3500;
   std::vector<std::uint32_t> values(kRows * kColumns);

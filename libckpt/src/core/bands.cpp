@@ -1,6 +1,7 @@
 #include "core/bands.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <list>
@@ -14,6 +15,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kBands = 4;
+constexpr std::size_t kShareBytes = 512 << 10;
+
+struct ShareState {
+  std::mutex filling;
+  std::atomic<bool> filled = false;
+};
 
 struct Band {
   // Guarded by the pool.
@@ -21,16 +28,15 @@ struct Band {
   std::size_t readers = 0, delivered = 0;
   Clock::time_point wanted_until;
 
-  std::mutex filling;
-  bool filled = false;
-  Clock::duration cost{};
+  std::array<ShareState, kBandBytes / kShareBytes> shares;
+  std::atomic<Clock::rep> cost = 0;
   Buffer bytes;
 };
 
 class Pool {
  public:
   // A thread that is filling a band, for a view of a view, could be waiting for itself.
-  Band& take(BandName name, bool may_wait) {
+  Band& take(BandName name, std::size_t size, bool may_wait) {
     std::unique_lock lock(mutex_);
     while (true) {
       auto band = std::ranges::find(bands_, name, &Band::name);
@@ -42,9 +48,13 @@ class Pool {
           continue;
         }
         if (band->readers > 0) band = bands_.emplace(bands_.end());
-        band->name = name;
+        band->name = {};  // Until it has its memory.
         band->delivered = 0;
-        band->filled = false;
+        band->cost = 0;
+        for (ShareState& share : band->shares) share.filled = false;
+        band->bytes.clear();
+        band->bytes.resize(size);
+        band->name = name;
         released_.notify_all();
       }
       ++band->readers;
@@ -59,7 +69,7 @@ class Pool {
     band.delivered += delivered;
     if (--band.readers > 0) return;
     band.wanted_until = Clock::now();
-    if (band.delivered < band.bytes.size()) band.wanted_until += 2 * band.cost;
+    if (band.delivered < band.bytes.size()) band.wanted_until += Clock::duration(2 * band.cost);
     released_.notify_all();
   }
 
@@ -73,10 +83,28 @@ class Pool {
   std::list<Band> bands_{kBands};
 };
 
+// Takes first the shares that no other thread is at, and then waits for the rest.
+void fill(Band& band, const std::function<void(MutableBytes, Share)>& gather) {
+  const std::size_t count = ceil_div(band.bytes.size(), kShareBytes);
+  for (const bool wait : {false, true}) {
+    for (std::size_t number = 0; number < count; ++number) {
+      ShareState& share = band.shares[number];
+      if (share.filled) continue;
+      std::unique_lock lock(share.filling, std::try_to_lock);
+      if (!lock && wait) lock.lock();
+      if (!lock || share.filled) continue;
+      const Clock::time_point start = Clock::now();
+      gather(band.bytes.bytes(), {number, count});
+      band.cost += (Clock::now() - start).count();
+      share.filled = true;
+    }
+  }
+}
+
 }  // namespace
 
 void read_from_band(BandName name, std::size_t size,
-                    const std::function<void(MutableBytes)>& gather, std::size_t offset,
+                    const std::function<void(MutableBytes, Share)>& gather, std::size_t offset,
                     MutableBytes out) {
   static Pool pool;
   thread_local int held = 0;
@@ -84,15 +112,9 @@ void read_from_band(BandName name, std::size_t size,
     --held;
     pool.release(*band, out.size());
   };
-  const std::unique_ptr<Band, decltype(release)> band(&pool.take(name, held == 0), release);
+  const std::unique_ptr<Band, decltype(release)> band(&pool.take(name, size, held == 0), release);
   ++held;
-  if (const std::scoped_lock lock(band->filling); !band->filled) {
-    const Clock::time_point start = Clock::now();
-    band->bytes.clear();
-    gather(band->bytes.resize(size));
-    band->cost = Clock::now() - start;
-    band->filled = true;
-  }
+  fill(*band, gather);
   std::memcpy(out.data(), band->bytes.data() + offset, out.size());
 }
 

@@ -14,9 +14,15 @@ struct BandName {
   bool operator==(const BandName&) const = default;
 };
 
-// Copies from `offset` of a band of `size` bytes, which `gather` fills if it is not at hand.
+// One of the parts into which the work on a band is cut, so that the threads that need it all help.
+struct Share {
+  std::size_t number = 0, count = 1;
+};
+
+// Copies from `offset` of a band of `size` bytes, whose shares `gather` fills if they are not at
+// hand.
 void read_from_band(BandName name, std::size_t size,
-                    const std::function<void(MutableBytes)>& gather, std::size_t offset,
+                    const std::function<void(MutableBytes, Share)>& gather, std::size_t offset,
                     MutableBytes out);
 
 }  // namespace ckpt

@@ -1,5 +1,6 @@
 core_sources += files(
   'bands.cpp',
+  'box.cpp',
   'bytes.cpp',
   'dtype.cpp',
   'error.cpp',

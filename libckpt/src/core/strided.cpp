@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/bands.h"
+#include "core/box.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 
@@ -18,58 +19,6 @@ constexpr std::uint64_t kSkippableGap = 4096;
 constexpr std::uint64_t kStagingBytes = 256 << 10;
 // A read this small is a look at a few values, and not worth a band.
 constexpr std::size_t kPeekBytes = 512;
-constexpr std::uint64_t kTile = 16;
-
-// One dimension of a block to copy. Both steps count bytes.
-struct Dimension {
-  std::uint64_t size, from_step, to_step;
-};
-using Box = std::vector<Dimension>;
-
-template <std::size_t kWidth>
-void copy_tiles(const std::byte* from, std::byte* to, Dimension rows, Dimension columns,
-                std::size_t width) {
-  for (std::uint64_t left = 0; left < columns.size; left += kTile) {
-    const std::uint64_t right = std::min(columns.size, left + kTile);
-    for (std::uint64_t row = 0; row < rows.size; ++row) {
-      for (std::uint64_t column = left; column < right; ++column) {
-        std::memcpy(to + row * rows.to_step + column * columns.to_step,
-                    from + row * rows.from_step + column * columns.from_step,
-                    kWidth != 0 ? kWidth : width);
-      }
-    }
-  }
-}
-
-// The last two dimensions of `box` are copied together.
-void copy_nested(const std::byte* from, std::byte* to, std::span<const Dimension> box,
-                 std::size_t width) {
-  if (box.size() > 2) {
-    for (std::uint64_t i = 0; i < box[0].size; ++i) {
-      copy_nested(from + i * box[0].from_step, to + i * box[0].to_step, box.subspan(1), width);
-    }
-    return;
-  }
-  switch (width) {
-    case 1: copy_tiles<1>(from, to, box[0], box[1], width); break;
-    case 2: copy_tiles<2>(from, to, box[0], box[1], width); break;
-    case 4: copy_tiles<4>(from, to, box[0], box[1], width); break;
-    case 8: copy_tiles<8>(from, to, box[0], box[1], width); break;
-    default: copy_tiles<0>(from, to, box[0], box[1], width);
-  }
-}
-
-void copy_box(const std::byte* from, std::byte* to, Box box, std::size_t width) {
-  std::ranges::sort(box, std::greater(), &Dimension::to_step);
-  if (!box.empty() && box.back().from_step == width && box.back().to_step == width) {
-    width *= box.back().size;
-    box.pop_back();
-  }
-  while (box.size() < 2) box.insert(box.begin(), {1, 0, 0});
-  // Tile over the dimension that is densest in the output and the one densest in the input.
-  std::ranges::sort(box.begin(), box.end() - 1, std::greater(), &Dimension::from_step);
-  copy_nested(from, to, box, width);
-}
 
 // Reads one run of `run` bytes for each index of `outer`, whose to_step is the step in `to`.
 void read_runs(const Source& storage, std::uint64_t from, std::byte* to,
@@ -87,11 +36,11 @@ void read_runs(const Source& storage, std::uint64_t from, std::byte* to,
 
 void gather_box(const Source& storage, std::uint64_t from, std::byte* to, Box box,
                 std::size_t width) {
-  std::erase_if(box, [](const Dimension& dimension) { return dimension.size == 1; });
   if (const std::byte* memory = storage.data()) {
     copy_box(memory + from, to, std::move(box), width);
     return;
   }
+  std::erase_if(box, [](const Dimension& dimension) { return dimension.size == 1; });
   std::ranges::sort(box, {}, &Dimension::from_step);
   Box staged = box;
   Box outer;
@@ -132,7 +81,10 @@ class View final : public Source {
     id_ = ++views;
     const bool transposed =
         std::ranges::max(box_, {}, &Dimension::from_step).from_step > box_[0].from_step;
-    banded_ = transposed && !storage_->data() && size() > kSkippableGap;
+    if (!transposed || storage_->data() || size() <= kSkippableGap) return;
+    // Part of a row would cost another pass over the storage.
+    const std::uint64_t row_size = box_[0].to_step;
+    band_size_ = row_size > kBandBytes ? kBandBytes : kBandBytes - kBandBytes % row_size;
   }
 
   std::uint64_t size() const override { return box_[0].size * box_[0].to_step; }
@@ -140,18 +92,18 @@ class View final : public Source {
 
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
-    if (!banded_ || out.size() <= kPeekBytes || out.size() >= std::min(kBandBytes, size())) {
+    if (out.size() <= kPeekBytes || out.size() >= std::min(band_size_, size())) {
       gather(start_, box_, offset, out);
       return;
     }
     while (!out.empty()) {
-      const std::uint64_t within = offset % kBandBytes;
+      const std::uint64_t within = offset % band_size_;
       const std::uint64_t band_start = offset - within;
-      const std::size_t count = std::min<std::uint64_t>(out.size(), kBandBytes - within);
+      const std::size_t count = std::min<std::uint64_t>(out.size(), band_size_ - within);
       read_from_band(
-          {id_, offset / kBandBytes}, std::min(kBandBytes, size() - band_start),
-          [&](MutableBytes band) { gather(start_, box_, band_start, band); }, within,
-          out.first(count));
+          {id_, offset / band_size_}, std::min(band_size_, size() - band_start),
+          [&](MutableBytes band, Share share) { gather(start_, box_, band_start, band, share); },
+          within, out.first(count));
       out = out.subspan(count);
       offset += count;
     }
@@ -159,9 +111,9 @@ class View final : public Source {
 
   // A range of the output is part of a row, then whole rows, then part of a row.
   void gather(std::uint64_t from, std::span<const Dimension> box, std::uint64_t offset,
-              MutableBytes out) const {
+              MutableBytes out, Share share = {}) const {
     if (box.empty()) {
-      storage_->read(from + offset, out);
+      if (share.number == 0) storage_->read(from + offset, out);
       return;
     }
     const std::uint64_t row_size = box[0].to_step;
@@ -173,14 +125,25 @@ class View final : public Source {
         Box rows(box.begin(), box.end());
         rows[0].size = out.size() / row_size;
         count = rows[0].size * row_size;
-        gather_box(*storage_, row_start, out.data(), std::move(rows), width_);
+        gather_share(row_start, out.data(), std::move(rows), share);
       } else {
         count = std::min<std::uint64_t>(out.size(), row_size - within);
-        gather(row_start, box.subspan(1), within, out.first(count));
+        gather(row_start, box.subspan(1), within, out.first(count), share);
       }
       out = out.subspan(count);
       offset += count;
     }
+  }
+
+  // The shares lie apart in the storage, so none of it is read twice.
+  void gather_share(std::uint64_t from, std::byte* to, Box box, Share share) const {
+    Dimension& widest = *std::ranges::max_element(box, {}, &Dimension::from_step);
+    const std::uint64_t each = ceil_div(widest.size, share.count);
+    const std::uint64_t first = share.number * each;
+    if (first >= widest.size) return;
+    widest.size = std::min(each, widest.size - first);
+    gather_box(*storage_, from + first * widest.from_step, to + first * widest.to_step, box,
+               width_);
   }
 
   SourcePtr storage_;
@@ -188,7 +151,7 @@ class View final : public Source {
   std::uint64_t start_;
   Box box_;
   std::uint64_t id_;
-  bool banded_;
+  std::uint64_t band_size_ = 0;  // 0 if it needs no bands.
 };
 
 // left * right + extra, for figures that come from a file.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/box.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 
@@ -70,33 +71,6 @@ void for_each_block(const Live::Place& place, std::uint64_t offset, Span bytes, 
   }
 }
 
-template <std::size_t kWidth>
-void scatter_row(const std::byte* from, std::byte* to, Axis axis, std::size_t width) {
-  for (std::uint64_t i = 0; i < axis.size; ++i) {
-    std::memcpy(to + i * axis.stride * width, from + i * width, kWidth != 0 ? kWidth : width);
-  }
-}
-
-// Returns the end of what it took from `from`.
-const std::byte* scatter(const std::byte* from, std::byte* to, Axes axes, std::size_t width) {
-  if (axes.size() > 1) {
-    for (std::uint64_t i = 0; i < axes[0].size; ++i) {
-      from = scatter(from, to + i * axes[0].stride * width, axes.subspan(1), width);
-    }
-    return from;
-  }
-  if (axes[0].stride == 1) {
-    std::memcpy(to, from, axes[0].size * width);
-  } else if (width == 2) {
-    scatter_row<2>(from, to, axes[0], width);
-  } else if (width == 4) {
-    scatter_row<4>(from, to, axes[0], width);
-  } else {
-    scatter_row<0>(from, to, axes[0], width);
-  }
-  return from + axes[0].size * width;
-}
-
 }  // namespace
 
 Live::Live(Place place, std::shared_ptr<const void> owner)
@@ -143,8 +117,14 @@ void Live::download(const Block& block, MutableBytes out) const {
 
 void Live::upload(const Block& block, Bytes bytes) const {
   const std::size_t width = place_.element_size;
-  scatter(bytes.data(), static_cast<std::byte*>(place_.address) + block.offset * width, block.axes,
-          width);
+  Box box;
+  std::uint64_t step = width;
+  for (auto axis = block.axes.rbegin(); axis != block.axes.rend(); ++axis) {
+    box.push_back({axis->size, step, axis->stride * width});
+    step *= axis->size;
+  }
+  copy_box(bytes.data(), static_cast<std::byte*>(place_.address) + block.offset * width,
+           std::move(box), width);
 }
 
 void prefer_huge_pages(MutableBytes memory) {
