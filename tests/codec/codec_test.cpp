@@ -71,7 +71,9 @@ std::string decoded(std::string coded, std::size_t size) {
   const std::size_t length = coded.size();
   coded.resize(length + kSlack);
   std::string block(size, '\0');
-  decode_block(bytes_of(coded).first(length), mutable_bytes_of(block));
+  const Buffer echo(size);
+  decode_block(bytes_of(coded).first(length), mutable_bytes_of(block), echo.bytes());
+  EXPECT_TRUE(text_of(echo.bytes()) == block);
   return block;
 }
 

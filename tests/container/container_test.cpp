@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "codec/block.h"
 #include "container/node_table.h"
 #include "samples.h"
 
@@ -69,6 +70,27 @@ TEST(Container, ReadsAnyRange) {
     source->read(offset, mutable_bytes_of(part));
     ASSERT_TRUE(part == bytes.substr(offset, part.size()));
   }
+}
+
+TEST(Container, ReadsPastTheCachesIntoMemoryOfAnyAlignmentAndStillChecks) {
+  const ScratchDirectory directory;
+  const Node weights = float_tensor(random_floats(50'001, 1));
+  const std::string expected = weights.tensor().source->read_all();
+  save({weights}, directory / "a.ckz");
+  const auto read = [&](std::size_t misalignment) {
+    const SourcePtr source = open(directory / "a.ckz").root.tensor().source;
+    const Buffer memory(misalignment + expected.size());
+    const MutableBytes out = memory.bytes().subspan(misalignment);
+    source->read_past_caches(0, out.first(codec::kBlockSize));
+    source->read_past_caches(codec::kBlockSize, out.subspan(codec::kBlockSize));
+    return std::string(text_of(out));
+  };
+  for (const std::size_t misalignment : {0, 4}) EXPECT_TRUE(read(misalignment) == expected);
+
+  std::string bytes = read_bytes(directory / "a.ckz");
+  bytes[5000] ^= 1;
+  write_bytes(directory / "a.ckz", bytes);
+  EXPECT_TRUE(fails_with(ErrorKind::corrupt, "checksum", [&] { read(0); }));
 }
 
 TEST(Container, KnowsHashesAndNonFiniteValuesWithoutReading) {

@@ -49,6 +49,8 @@ class Source {
   Bytes view(std::uint64_t offset, MutableBytes scratch) const;
   std::string read_all() const;
 
+  // Like read(), into memory that is far larger than the CPU's caches and so may bypass them.
+  virtual void read_past_caches(std::uint64_t offset, MutableBytes out) const { read(offset, out); }
   // Throws unless what has been read so far was right, reading the rest if it must.
   virtual void check() const {}
   // All the bytes if they lie in memory, or null.

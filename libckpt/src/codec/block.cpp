@@ -86,7 +86,7 @@ Coded encode_planes(const Byte* elements, Elements shape, Layout layout, Byte* o
   return {out, surely_finite};
 }
 
-void decode_planes(PlaneReader& reader, Byte header, MutableBytes block) {
+void decode_planes(PlaneReader& reader, Byte header, MutableBytes block, MutableBytes echo) {
   const unsigned width = header & kWidthMask;
   if (!std::has_single_bit(width) || block.size() % width != 0 ||
       (header & ~(kWidthMask | kFloat | kSparse)) != 0) {
@@ -115,7 +115,8 @@ void decode_planes(PlaneReader& reader, Byte header, MutableBytes block) {
     }
     planes[p] = plane;
   }
-  kernels().join(planes.data(), shape, (header & kFloat) != 0, mutable_byte_pointer(block));
+  kernels().join(planes.data(), shape, (header & kFloat) != 0, mutable_byte_pointer(block),
+                 mutable_byte_pointer(echo));
 }
 
 }  // namespace
@@ -147,13 +148,14 @@ bool encode_block(Bytes block, Layout layout, Buffer& out) {
   return surely_finite;
 }
 
-void decode_block(Bytes coded, MutableBytes block) {
+void decode_block(Bytes coded, MutableBytes block, MutableBytes echo) {
   PlaneReader reader(byte_pointer(coded), byte_pointer(coded) + coded.size());
   const Byte header = *reader.take(1);
   if (header == kStored) {
     std::copy_n(reader.take(block.size()), block.size(), mutable_byte_pointer(block));
+    std::ranges::copy(block.first(echo.size()), echo.begin());
   } else {
-    decode_planes(reader, header, block);
+    decode_planes(reader, header, block, echo);
   }
   reader.finish();
 }

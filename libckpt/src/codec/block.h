@@ -25,7 +25,7 @@ Layout layout_of(DType dtype);
 bool encode_block(Bytes block, Layout layout, Buffer& out);
 
 // `coded` must be followed by kSlack readable bytes. Throws `corrupt` unless it decodes to exactly
-// block.size() bytes.
-void decode_block(Bytes coded, MutableBytes block);
+// block.size() bytes. An `echo`, which is aligned to kCacheLine, gets them too, past the caches.
+void decode_block(Bytes coded, MutableBytes block, MutableBytes echo = {});
 
 }  // namespace ckpt::codec

@@ -115,7 +115,7 @@ HWY_INLINE void join_vector(const Byte* const* planes, std::size_t at, bool is_f
 // The hardware's prefetcher starts afresh on each page, of each of these streams.
 template <std::size_t kWidth>
 HWY_INLINE void prefetch_both(const Byte* elements, const Byte* const* planes, std::size_t at) {
-  constexpr std::size_t kCacheLine = 64, kElementsAhead = 8192, kPlanesAhead = 512;
+  constexpr std::size_t kElementsAhead = 8192, kPlanesAhead = 512;
   if (at % kCacheLine != 0) return;
 #pragma GCC unroll 8
   for (std::size_t p = 0; p < kWidth; ++p) {
@@ -142,18 +142,26 @@ void split_all(const Byte* elements, std::size_t count, bool is_float, Byte* con
 }
 
 template <std::size_t kWidth>
-void join_all(const Byte* const* sources, std::size_t count, bool is_float, Byte* elements) {
+void join_all(const Byte* const* sources, std::size_t count, bool is_float, Byte* elements,
+              Byte* echo) {
   const Byte* planes[kWidth];
   std::memcpy(static_cast<void*>(planes), static_cast<const void*>(sources), sizeof planes);
   std::size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    prefetch_both<kWidth>(elements, planes, i);
+    if (!echo) prefetch_both<kWidth>(elements, planes, i);
     join_vector<kWidth>(planes, i, is_float, elements + i * kWidth);
+    if (!echo) continue;
+#pragma GCC unroll 8
+    for (std::size_t at = i * kWidth; at < (i + kLanes) * kWidth; at += kLanes) {
+      hn::Stream(hn::LoadU(kBytes, elements + at), kBytes, echo + at);
+    }
   }
+  if (echo) hwy::FlushStream();
   if (i == count) return;
   Byte tail[kWidth * kLanes];
   join_vector<kWidth>(planes, i, is_float, tail);
   std::memcpy(elements + i * kWidth, tail, (count - i) * kWidth);
+  if (echo) std::memcpy(echo + i * kWidth, tail, (count - i) * kWidth);
 }
 
 inline void split(const Byte* elements, Elements shape, bool is_float, Byte* const* planes) {
@@ -162,9 +170,10 @@ inline void split(const Byte* elements, Elements shape, bool is_float, Byte* con
   });
 }
 
-inline void join(const Byte* const* planes, Elements shape, bool is_float, Byte* elements) {
+inline void join(const Byte* const* planes, Elements shape, bool is_float, Byte* elements,
+                 Byte* echo) {
   with_width(shape.width, [&](auto type) HWY_ATTR {
-    join_all<sizeof type>(planes, shape.count, is_float, elements);
+    join_all<sizeof type>(planes, shape.count, is_float, elements, echo);
   });
 }
 

@@ -15,6 +15,7 @@ namespace ckpt::codec {
 using Byte = std::uint8_t;
 
 inline constexpr std::size_t kSlack = 128;
+inline constexpr std::size_t kCacheLine = 64;
 
 // `count` elements of `width` bytes: 1, 2, 4 or 8.
 struct Elements {
@@ -28,7 +29,10 @@ struct Kernels {
   // Between elements and one plane for each of their bytes. `is_float` moves the sign out of the
   // top plane, which leaves a whole byte of exponent there. Planes are not overrun by split().
   void (*split)(const Byte* elements, Elements shape, bool is_float, Byte* const* planes);
-  void (*join)(const Byte* const* planes, Elements shape, bool is_float, Byte* elements);
+  // join() writes the elements to `echo` too, past the caches, unless that is null. It must be
+  // aligned to a cache line.
+  void (*join)(const Byte* const* planes, Elements shape, bool is_float, Byte* elements,
+               Byte* echo);
 
   // Between values and their `bits` (1, 2 or 4) from bit `shift` on, packed. unpack() adds to
   // `values` if `merge` is set.

@@ -6,7 +6,6 @@ namespace ckpt::codec {
 namespace {
 
 constexpr std::size_t kSegmentSize = 8 * kBlockSize;
-constexpr std::size_t kCacheLine = 64;
 
 struct Stack {
   std::vector<Buffer> segments;

@@ -65,9 +65,19 @@ class Archive::BlobSource final : public BlockSource {
     return total;
   }
 
+  void read_past_caches(std::uint64_t offset, MutableBytes out) const override {
+    const bool is_block = offset < size() && offset % kBlockSize == 0 &&
+                          out.size() == std::min<std::uint64_t>(kBlockSize, size() - offset);
+    is_block ? decode_by(Route::uncached, offset / kBlockSize, out) : read(offset, out);
+  }
+
  private:
   void decode(std::uint64_t block, MutableBytes out) const override {
-    naming_file(archive_->name_, [&] { archive_->decode(number_, block, out); });
+    decode_by(Route::cached, block, out);
+  }
+
+  void decode_by(Route route, std::uint64_t block, MutableBytes out) const {
+    naming_file(archive_->name_, [&] { archive_->decode(number_, block, out, route); });
   }
 
   std::shared_ptr<const Archive> archive_;
@@ -81,7 +91,8 @@ SourcePtr Archive::add_blob(const BlobShape& shape, std::span<const Chunk> chunk
   return std::make_shared<BlobSource>(shared_from_this(), blobs_.size() - 1);
 }
 
-void Archive::decode(std::uint32_t number, std::uint64_t block, MutableBytes out) const {
+void Archive::decode(std::uint32_t number, std::uint64_t block, MutableBytes out,
+                     Route route) const {
   const Blob& blob = blobs_[number];
   if (block >= blob.chunk_count) fail(ErrorKind::corrupt, "part of its data is missing");
   const Chunk& chunk = chunks_[blob.first_chunk + block];
@@ -102,7 +113,7 @@ void Archive::decode(std::uint32_t number, std::uint64_t block, MutableBytes out
       [this](const Reference& reference, std::uint64_t offset, MutableBytes bytes) {
         read_reference(reference, offset, bytes);
       },
-      out);
+      out, route);
 }
 
 void Archive::read_reference(const Reference& reference, std::uint64_t offset,

@@ -38,7 +38,7 @@ class Archive : public std::enable_shared_from_this<Archive> {
  private:
   class BlobSource;
 
-  void decode(std::uint32_t blob, std::uint64_t block, MutableBytes out) const;
+  void decode(std::uint32_t blob, std::uint64_t block, MutableBytes out, Route route) const;
   void read_reference(const Reference& reference, std::uint64_t offset, MutableBytes out) const;
 
   SourcePtr file_;

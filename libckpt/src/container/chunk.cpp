@@ -59,10 +59,15 @@ Finiteness encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes refe
 }
 
 void decode_chunk(const ChunkHeader& header, DType dtype, Bytes coded,
-                  const ReadReference& read_reference, MutableBytes block) {
+                  const ReadReference& read_reference, MutableBytes block, Route route) {
   const Predictor predictor = header.reference.predictor;
+  // The hash is then taken of a second copy, which stays in the cache.
+  const bool echoes = route == Route::uncached && predictor == Predictor::none &&
+                      reinterpret_cast<std::uintptr_t>(block.data()) % codec::kCacheLine == 0;
+  const codec::Scratch near(echoes ? block.size() : 0);
+  const MutableBytes echo = echoes ? std::exchange(block, near.bytes()) : MutableBytes();
   if (predictor == Predictor::none) {
-    codec::decode_block(coded, block);
+    codec::decode_block(coded, block, echo);
   } else {
     if (!read_reference) fail(ErrorKind::corrupt, "a chunk has a reference that was not announced");
     const codec::Scratch reference(codec::reference_size(predictor, block.size()));

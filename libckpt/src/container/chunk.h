@@ -52,10 +52,14 @@ Finiteness encode_chunk(ChunkHeader header, DType dtype, Bytes block, Bytes refe
 // Reads the given range of a reference's blob.
 using ReadReference = std::function<void(const Reference&, std::uint64_t offset, MutableBytes out)>;
 
+// Whether to write through the CPU's caches, or past them.
+enum class Route : std::uint8_t { cached, uncached };
+
 // `coded` is what follows the header, and is followed by codec::kSlack readable bytes. Throws
 // `corrupt` unless the block has the hash in the header.
 void decode_chunk(const ChunkHeader& header, DType dtype, Bytes coded,
-                  const ReadReference& read_reference, MutableBytes block);
+                  const ReadReference& read_reference, MutableBytes block,
+                  Route route = Route::cached);
 
 // The bytes of a blob, from whole blocks. Each thread keeps the last block that it needed only part
 // of, so that small reads do not each decode one.

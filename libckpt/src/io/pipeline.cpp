@@ -157,7 +157,7 @@ void run_in_order(const Batches& batches, const Work& work,
                   const std::function<void(Pieces, Buffer&)>& produce,
                   const std::function<void(Pieces, Buffer&)>& consume) {
   struct Slot {
-    std::vector<Piece> pieces;
+    std::vector<Piece> pieces{};
     Buffer out;
   };
   Crew crew(batches, work);
@@ -169,7 +169,9 @@ void run_in_order(const Batches& batches, const Work& work,
   std::condition_variable advanced;
 
   const auto task = [&] {
-    Slot slot;
+    // A small job would spend longer on faulting in new memory than on its work.
+    thread_local Buffer kept;
+    Slot slot{.out = std::exchange(kept, {})};
     while (const auto batch = crew.next_batch()) {
       batches.list_pieces(*batch, slot.pieces);
       slot.out.clear();
@@ -197,6 +199,7 @@ void run_in_order(const Batches& batches, const Work& work,
         next.reset();
       }
     }
+    kept = std::move(slot.out);
   };
   crew.run(task, [&] {
     const std::scoped_lock lock(mutex);
@@ -217,12 +220,13 @@ void read_into(std::span<const Transfer> transfers, const Work& work) {
     }
     sizes.push_back(source->size());
   }
-  io::run_batches(io::Batches(std::move(sizes)), work, [&](io::Pieces pieces, Buffer&) {
-    for (const io::Piece& piece : pieces) {
-      const Transfer& transfer = transfers[piece.item];
-      naming_path(transfer.path, [&] {
-        transfer.source->read(piece.offset, transfer.destination.subspan(piece.offset, piece.size));
-      });
+  const io::Batches batches(std::move(sizes));
+  const auto read = batches.outgrow_caches() ? &Source::read_past_caches : &Source::read;
+  io::run_batches(batches, work, [&](io::Pieces pieces, Buffer&) {
+    for (const auto& [item, offset, size] : pieces) {
+      const Source& source = *transfers[item].source;
+      const MutableBytes out = transfers[item].destination.subspan(offset, size);
+      naming_path(transfers[item].path, [&, at = offset] { (source.*read)(at, out); });
     }
   });
 }

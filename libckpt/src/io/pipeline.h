@@ -31,6 +31,7 @@ class Batches {
 
   std::size_t count() const;
   std::uint64_t total_bytes() const { return total_bytes_; }
+  bool outgrow_caches() const { return total_bytes_ > 32 << 20; }
   // Replaces the contents of `out`.
   void list_pieces(std::size_t batch, std::vector<Piece>& out) const;
 

@@ -3,6 +3,7 @@
 #include <ckpt/error.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <new>
@@ -17,7 +18,11 @@ constexpr std::size_t kBuffers = 4;
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kMappingSize = kBuffers * kBufferSize + kHugePage;
 
+// From the last small file, since clearing a huge page takes as long as writing one.
+std::atomic<std::byte*> spare_mapping = nullptr;
+
 std::byte* map_buffers() {
+  if (std::byte* spare = spare_mapping.exchange(nullptr)) return spare;
   void* memory =
       ::mmap(nullptr, kMappingSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
@@ -33,7 +38,8 @@ WriteBehind::WriteBehind(File& file) : file_(file), mapping_(map_buffers()) {}
 
 WriteBehind::~WriteBehind() {
   stop();
-  ::munmap(mapping_, kMappingSize);
+  if (submitted_ == 0) mapping_ = spare_mapping.exchange(mapping_);
+  if (mapping_) ::munmap(mapping_, kMappingSize);
 }
 
 std::byte* WriteBehind::buffer(std::uint64_t number) const {

@@ -59,7 +59,11 @@ void buffer_overlaps(std::vector<Job>& jobs) {
   }
 }
 
-void run_piece(Job& job, DType dtype, const io::Piece& piece, Buffer& scratch) {
+void run_piece(Job& job, DType dtype, const io::Piece& piece, bool is_large, Buffer& scratch) {
+  if (job.memory && is_large && !job.search) {
+    job.source->read_past_caches(piece.offset, {job.memory + piece.offset, piece.size});
+    return;
+  }
   const MutableBytes bytes =
       job.memory ? MutableBytes(job.memory + piece.offset, piece.size) : scratch.resize(piece.size);
   job.source->read(piece.offset, bytes);
@@ -81,7 +85,9 @@ void run(std::span<const Fill> fills, std::vector<Job>& jobs, const Work& work) 
     for (const io::Piece& piece : pieces) {
       const Fill& fill = fills[piece.item];
       const DType dtype = fill.destination.tensor().dtype;
-      naming_path(fill.path, [&] { run_piece(jobs[piece.item], dtype, piece, scratch); });
+      naming_path(fill.path, [&] {
+        run_piece(jobs[piece.item], dtype, piece, batches.outgrow_caches(), scratch);
+      });
     }
   });
   for (const Fill& fill : fills)
