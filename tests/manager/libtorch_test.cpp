@@ -323,6 +323,16 @@ TEST_F(Adapter, EmaAverages) {
   EXPECT_EQ(run.ema->weights()["layer.count"].item<int>(), 2);
 }
 
+TEST_F(Adapter, EmaKeepsAMasksInfinities) {
+  torch::nn::Module model;
+  const at::Tensor mask = model.register_buffer("mask", torch::tensor({1.0F, -INFINITY}));
+  libtorch::Ema ema(model, 0.5);
+  ema.update();
+  mask[0] = 2;
+  ema.update();
+  EXPECT_TRUE(ema.weights()["mask"].equal(torch::tensor({1.5F, -INFINITY})));
+}
+
 TEST_F(Adapter, SavingAndRestoringWhileEmaIsSwappedInKeepsBothSetsApart) {
   Averaged source(3), target(1);
   const at::Tensor raw = source.net.weight.clone();

@@ -1,4 +1,4 @@
-unit_test_sources += files('manager_test.cpp', 'restore_test.cpp')
+unit_test_sources += files('incremental_test.cpp', 'manager_test.cpp', 'restore_test.cpp', 'resume_test.cpp')
 
 # On its own, so that the other tests do not link LibTorch. test_libtorch.py runs it.
 if is_variable('ckpt_torch_dep')

@@ -24,9 +24,13 @@ auto uninterrupted(const Call& call) {
   return result;
 }
 
+std::chrono::system_clock::time_point to_time(timespec raw) {
+  using std::chrono::nanoseconds, std::chrono::seconds;
+  return std::chrono::system_clock::time_point(seconds(raw.tv_sec) + nanoseconds(raw.tv_nsec));
+}
+
 Status to_status(const struct stat& raw) {
   using Type = Status::Type;
-  using std::chrono::nanoseconds, std::chrono::seconds;
   Type type = Type::other;
   if (S_ISREG(raw.st_mode)) type = Type::file;
   if (S_ISDIR(raw.st_mode)) type = Type::directory;
@@ -37,8 +41,8 @@ Status to_status(const struct stat& raw) {
           .inode = raw.st_ino,
           .link_count = raw.st_nlink,
           .permissions = static_cast<std::filesystem::perms>(raw.st_mode & 0777),
-          .modified = std::chrono::system_clock::time_point(seconds(raw.st_mtim.tv_sec) +
-                                                            nanoseconds(raw.st_mtim.tv_nsec))};
+          .modified = to_time(raw.st_mtim),
+          .changed = to_time(raw.st_ctim)};
 }
 
 std::optional<Status> path_status(const Path& path, bool follow_links) {

@@ -19,6 +19,8 @@ struct Status {
   std::uint64_t device = 0, inode = 0, link_count = 0;
   std::filesystem::perms permissions{};
   std::chrono::system_clock::time_point modified{};
+  // Of its contents or attributes. Unlike `modified`, no program can set it.
+  std::chrono::system_clock::time_point changed{};
 
   bool same_file(const Status& other) const {
     return device == other.device && inode == other.inode;

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "run/catalog/folder.h"
 #include "run/catalog/names.h"
+#include "run/catalog/recollection.h"
 #include "run/catalog/series.h"
 #include "run/catalog/values.h"
 
@@ -81,8 +82,8 @@ class CatalogReader {
     options_.pattern = settled_pattern(options_.pattern);
   }
 
-  Catalog read() && {
-    add_folder(read_folder(catalog_.directory, "", options_));
+  Catalog read(Recollection* recollection = nullptr) && {
+    add_folder(read_folder(catalog_.directory, "", options_, recollection));
     if (options_.as_one_run) merge_versions(catalog_.series);
     follow_references();
     return std::move(catalog_);
@@ -197,6 +198,11 @@ class CatalogReader {
 };
 
 }  // namespace
+
+Catalog read_catalog(const io::Path& directory, Recollection& recollection) {
+  return CatalogReader(directory, {}).read(&recollection);
+}
+
 }  // namespace catalog
 
 Catalog read_catalog(const std::filesystem::path& directory, const CatalogOptions& options) {

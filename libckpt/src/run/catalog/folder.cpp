@@ -12,6 +12,7 @@
 #include "io/input.h"
 #include "io/pipeline.h"
 #include "run/catalog/names.h"
+#include "run/catalog/recollection.h"
 #include "run/catalog/trash.h"
 
 namespace ckpt::catalog {
@@ -55,7 +56,7 @@ void skim_burn_records(Folder& folder) {
   std::ranges::stable_sort(records, {}, [](const Item* item) { return item->status.modified; });
   records.resize(records.size() - std::min(records.size(), kPartsOfOneSave));
   for (Item* item : records) {
-    if (is_bare_burn_record(folder.path / item->name))
+    if (!item->contents && is_bare_burn_record(folder.path / item->name))
       item->contents = Contents{.from_training = true};
   }
 }
@@ -65,7 +66,7 @@ void look_into_all(Folder& folder, const CatalogOptions& options) {
   std::vector<std::uint64_t> costs;
   costs.reserve(folder.items.size());
   for (const Item& item : folder.items) {
-    costs.push_back(std::min<std::uint64_t>(item.status.size, io::kPieceSize));
+    costs.push_back(item.contents ? 0 : std::min<std::uint64_t>(item.status.size, io::kPieceSize));
   }
   io::run_batches(io::Batches(std::move(costs)), {.threads = options.work.threads},
                   [&](io::Pieces pieces, Buffer&) {
@@ -98,7 +99,8 @@ bool Folder::any(const std::function<bool(const Item&)>& test) const {
   return std::ranges::any_of(items, test);
 }
 
-Folder read_folder(const io::Path& path, std::string prefix, const CatalogOptions& options) {
+Folder read_folder(const io::Path& path, std::string prefix, const CatalogOptions& options,
+                   Recollection* recollection) {
   Folder folder{.path = path, .prefix = std::move(prefix)};
   std::vector<std::string> names = io::list_directory(path);
   std::set<std::string> half_removed;
@@ -116,7 +118,9 @@ Folder read_folder(const io::Path& path, std::string prefix, const CatalogOption
       folder.items.push_back({.name = std::move(name), .status = *status});
     }
   }
+  if (recollection) recollection->recall(folder);
   look_into_all(folder, options);
+  if (recollection) recollection->note(folder);
   // A live trainer may have removed some since the listing.
   std::erase_if(folder.items, [&](const Item& item) {
     return item.contents && !item.opened() && !io::link_status_of(path / item.name);

@@ -46,8 +46,11 @@ struct Folder {
   bool any(const std::function<bool(const Item&)>& test) const;
 };
 
+class Recollection;
+
 // Also opens what matches `options.pattern`, whatever its extension.
-Folder read_folder(const io::Path& path, std::string prefix, const CatalogOptions& options);
+Folder read_folder(const io::Path& path, std::string prefix, const CatalogOptions& options,
+                   Recollection* recollection = nullptr);
 
 // Visits `path` and all within it, in the order of names.
 void visit_tree(const io::Path& path, const io::Status& status,

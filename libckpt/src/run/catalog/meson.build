@@ -17,6 +17,7 @@ core_sources += files(
   'names.cpp',
   'notes.cpp',
   'planner.cpp',
+  'recollection.cpp',
   'record.cpp',
   'removal.cpp',
   'series.cpp',

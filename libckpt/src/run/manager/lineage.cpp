@@ -14,9 +14,11 @@ bool may_be_best(const Catalog& catalog, const std::string& name) {
 
 }  // namespace
 
-Catalog catalog_of(const io::Path& directory, const Lineage& lineage) {
+Catalog catalog_of(const io::Path& directory, const Lineage& lineage,
+                   catalog::Recollection* recollection) {
   if (!io::status_of(directory)) return {.directory = directory};
-  Catalog catalog = read_catalog(directory);
+  Catalog catalog =
+      recollection ? catalog::read_catalog(directory, *recollection) : read_catalog(directory);
   for (const std::string& name : lineage.damaged) catalog.mark_damaged(name);
   if (!may_be_best(catalog, lineage.adopted)) catalog.adopt(lineage.run, lineage.adopted);
   return catalog;

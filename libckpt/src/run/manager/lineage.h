@@ -8,6 +8,7 @@
 #include <string>
 
 #include "io/file.h"
+#include "run/catalog/recollection.h"
 
 namespace ckpt::manager {
 
@@ -25,9 +26,11 @@ struct Lineage {
 // What a manager records beside Record.
 inline constexpr std::string_view kRankKey = "rank";
 inline constexpr std::string_view kAdoptedKey = "adopted";
+inline constexpr std::string_view kDamagedKey = "damaged";
 
 // The catalog, with what `lineage` knows. A directory that does not exist is empty.
-Catalog catalog_of(const io::Path& directory, const Lineage& lineage);
+Catalog catalog_of(const io::Path& directory, const Lineage& lineage,
+                   catalog::Recollection* recollection = nullptr);
 
 // The name of the first of Catalog::resume_order(), or "".
 std::string newest_name(const Catalog& catalog);

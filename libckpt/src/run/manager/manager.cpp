@@ -158,9 +158,10 @@ class Manager::State {
   }
 
   void close() {
-    closed_ = true;
+    const bool was_open = !std::exchange(closed_, true);
     try {
       wait();
+      if (was_open) finish_for_killed();
     } catch (...) {
       release();
       throw;
@@ -205,6 +206,15 @@ class Manager::State {
   void begin_call() {
     if (closed_) fail(ErrorKind::mismatch, "the manager is closed");
     wait();
+  }
+
+  // A run that was killed just after its last save resumes, and has nothing more to save.
+  void finish_for_killed() {
+    if (writer_ || !writes() || !lineage_.newest) return;
+    for (const std::string& warning :
+         manager::RunWriter::finish_for_killed(directory_, options_, lineage_)) {
+      warn(warning);
+    }
   }
 
   void release() {

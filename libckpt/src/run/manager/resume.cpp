@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "io/directory.h"
+#include "run/catalog/values.h"
 
 namespace ckpt::manager {
 namespace {
@@ -42,6 +43,19 @@ std::string adopted_by(const Checkpoint& checkpoint) {
   return name && name->is(Kind::text) && io::is_plain_name(name->as_text()) ? name->as_text() : "";
 }
 
+// The run recorded what it had found damaged. Those are read again, since one may have been mended.
+void recall_damage(const Checkpoint& checkpoint, const Catalog& catalog, Lineage& lineage) {
+  const Node* names = checkpoint.metadata.find(kDamagedKey);
+  if (!names || !names->has_items()) return;
+  for (const Series& series : catalog.series) {
+    for (RunEntry entry : series.entries) {
+      if (!catalog::is_among(Node(entry.name), names->items())) continue;
+      verify_entry(catalog.directory, entry);
+      if (entry.condition == Condition::damaged) lineage.damaged.insert(entry.name);
+    }
+  }
+}
+
 [[noreturn]] void fail_all_damaged(const io::Path& directory, const std::vector<Error>& damaged) {
   std::vector<std::string> reasons;
   reasons.reserve(damaged.size());
@@ -69,6 +83,7 @@ std::optional<Resumed> Restorer::resume(Lineage& lineage) {
       // A renamed copy or an export is not resumed unasked.
       if (!entry->record && Record::from_metadata(checkpoint.metadata)) continue;
       found.adopted = entry->record ? adopted_by(checkpoint) : entry->name;
+      recall_damage(checkpoint, catalog, found);
       resumed = load(path, std::move(checkpoint), {.by_suffix = false, .audit = true});
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::corrupt || handed_over_) throw;

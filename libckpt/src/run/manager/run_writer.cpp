@@ -14,6 +14,13 @@ io::Path made(const io::Path& directory) {
   return directory;
 }
 
+// All that decides what tidy() does.
+std::string signature_of(const ManagerOptions& options) {
+  return fmt::format("keep {}, best {} by {} {}, every {}, within {} s, prefix {}\n", options.keep,
+                     options.keep_best, name(options.mode), options.metric, options.keep_every,
+                     options.keep_within.count(), options.prefix);
+}
+
 bool is_last_the_best(const Series& run) {
   if (run.goals.empty()) return false;
   const std::vector<const RunEntry*> ranking = run.ranked(run.goals[0]);
@@ -35,8 +42,8 @@ RunWriter::RunWriter(io::Path directory, const ManagerOptions& options, Lineage&
     : directory_(std::move(directory)),
       options_(options),
       lineage_(lineage),
-      lock_(made(directory_)),
-      catalog_(catalog_of(directory_, lineage)) {
+      lock_(made(directory_), signature_of(options)) {
+  refresh();
   naming_file(directory_.string(), [&] {
     if (lineage.run.empty() && !catalog_.series.empty()) {
       fail(ErrorKind::mismatch,
@@ -51,6 +58,19 @@ RunWriter::RunWriter(io::Path directory, const ManagerOptions& options, Lineage&
   });
   if (lineage.run.empty()) lineage.run = new_run_id();
   lineage.newest.reset();
+}
+
+std::vector<std::string> RunWriter::finish_for_killed(const io::Path& directory,
+                                                      const ManagerOptions& options,
+                                                      Lineage lineage) {
+  try {
+    if (!WriterLock::bears(directory, signature_of(options))) return {};
+    RunWriter writer(directory, options, lineage);
+    writer.tidy();
+    return writer.take_warnings();
+  } catch (const Error&) {
+    return {};  // The writer lives, or has a successor, or this process may only read.
+  }
 }
 
 Policy RunWriter::policy() const {
@@ -103,15 +123,16 @@ Series RunWriter::run_with(const Record& record) const {
 
 bool RunWriter::wants(const Save& save) {
   if (!options_.best_only || !save.request.name.empty() || save.request.metric_pending) return true;
-  catalog_ = catalog_of(directory_, lineage_);
+  refresh();
   return is_last_the_best(run_with(record_for(save)));
 }
 
 Saved RunWriter::write(const Node& state, const Save& save, const Work& work) {
-  if (options_.incremental) catalog_ = catalog_of(directory_, lineage_);
+  if (options_.incremental) refresh();
   const Record record = record_for(save);
   const std::string base = options_.incremental ? choose_base(run_with(record), policy()) : "";
   last_sequence_ = record.sequence;
+  recollection_.forget(record.name);
   try {
     publish(state, record, base, work);
   } catch (const Error& error) {
@@ -133,6 +154,11 @@ void RunWriter::publish(const Node& state, const Record& record, const std::stri
   if (!lineage_.adopted.empty() && io::link_status_of(directory_ / lineage_.adopted)) {
     checkpoint.metadata.set(kAdoptedKey, lineage_.adopted);
   }
+  std::vector<Node> damaged;
+  for (const std::string& name : lineage_.damaged) {
+    if (io::link_status_of(directory_ / name)) damaged.emplace_back(name);
+  }
+  if (!damaged.empty()) checkpoint.metadata.set(kDamagedKey, Node::list(std::move(damaged)));
   ckpt::save(
       checkpoint, directory_ / record.name,
       {.replace = false, .base = base.empty() ? io::Path() : directory_ / base, .work = work});
@@ -143,10 +169,10 @@ void RunWriter::tidy() {
     warnings_.push_back(fmt::format("could not tidy up, and will try again: {}", error.what()));
   };
   try {
-    catalog_ = catalog_of(directory_, lineage_);
+    refresh();
     try {
       // The link holds its target, so the catalog is out of date once it moves.
-      if (link_best()) catalog_ = catalog_of(directory_, lineage_);
+      if (link_best()) refresh();
     } catch (const Error& error) {
       warn_of(error);
     }

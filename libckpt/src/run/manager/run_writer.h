@@ -25,6 +25,10 @@ class RunWriter {
   // lineage without a run starts one. Both references must outlive this.
   RunWriter(io::Path directory, const ManagerOptions& options, Lineage& lineage);
 
+  // If a writer with these options was killed, does the tidying that it may have left undone.
+  static std::vector<std::string> finish_for_killed(const io::Path& directory,
+                                                    const ManagerOptions& options, Lineage lineage);
+
   // False if `best_only` rules it out.
   bool wants(const Save& save);
   Saved write(const Node& state, const Save& save, const Work& work);
@@ -35,6 +39,7 @@ class RunWriter {
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
+  void refresh() { catalog_ = catalog_of(directory_, lineage_, &recollection_); }
   Policy policy() const;
   Record record_for(const Save& save) const;
   std::string free_name(const Save& save) const;
@@ -48,6 +53,7 @@ class RunWriter {
   const ManagerOptions& options_;
   Lineage& lineage_;
   WriterLock lock_;
+  catalog::Recollection recollection_;
   // As of the last save. Others may add pins and metrics, but no checkpoints to the run.
   Catalog catalog_;
   std::int64_t last_sequence_ = -1;

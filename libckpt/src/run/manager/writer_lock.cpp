@@ -8,10 +8,13 @@
 #include <mutex>
 #include <vector>
 
+#include "core/bytes.h"
 #include "io/system.h"
 
 namespace ckpt::manager {
 namespace {
+
+constexpr std::string_view kName = ".ckpt-writer";
 
 // A forked child, such as a data loader's worker, would keep the lock alive after its parent was
 // killed, and so refuse the restarted trainer. It closes its copies of these descriptors at once.
@@ -52,10 +55,20 @@ io::File take(const io::Path& path) {
 
 }  // namespace
 
-WriterLock::WriterLock(const io::Path& directory)
-    : path_(directory / ".ckpt-writer"), file_(take(path_)) {
+WriterLock::WriterLock(const io::Path& directory, std::string_view signature)
+    : path_(directory / kName), file_(take(path_)) {
+  // Without it, a successor merely tidies up later.
+  io::system().write(file_.descriptor(), bytes_of(signature));
   const std::scoped_lock lock(held().mutex);
   held().descriptors.push_back(file_.descriptor());
+}
+
+bool WriterLock::bears(const io::Path& directory, std::string_view signature) {
+  const std::optional<io::Status> status = io::link_status_of(directory / kName);
+  if (!status || status->type != io::Status::Type::file) return false;
+  std::string found(signature.size(), '\0');
+  io::File::open(directory / kName).read_at(0, mutable_bytes_of(found));
+  return found == signature;
 }
 
 WriterLock::~WriterLock() {
