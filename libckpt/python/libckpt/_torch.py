@@ -27,7 +27,7 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 
 
 def elements_of(tensor: torch.Tensor) -> object:
-    words = tensor.detach().view(_WORDS[tensor.element_size()])
+    words = (tensor.detach() if tensor.requires_grad else tensor).view(_WORDS[tensor.itemsize])
     if is_on_host(words):
         return to_dlpack(words)
     # The engine's threads do not copy on the caller's stream.

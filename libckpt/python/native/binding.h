@@ -14,13 +14,13 @@
 #include <stdexcept>
 #include <utility>
 
+#include "gil.h"
+
 namespace ckpt::python {
 
-namespace nb = nanobind;
 using namespace nb::literals;
 
 using Path = std::filesystem::path;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_trees(nb::module_& module);
 void bind_files(nb::module_& module);
@@ -33,31 +33,13 @@ Format writable_format(const std::string& wanted);
 // Work that Ctrl-C cancels. The handlers of other signals wait until it is done.
 Work interruptible(unsigned threads);
 
-// A Python object that any thread may let go of.
-class Held {
- public:
-  explicit Held(nb::object object) : object_(std::move(object)) {}
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() {
-    const nb::gil_scoped_acquire gil;
-    object_.reset();
-  }
-
-  const nb::object& operator*() const { return object_; }
-  const nb::object* operator->() const { return &object_; }
-
- private:
-  nb::object object_;
-};
-
 // Lends a `T` to one caller at a time, without the GIL.
 template <class T>
 class Exclusive {
  public:
   template <class... Arguments>
   explicit Exclusive(Arguments&&... arguments) {
-    const nb::gil_scoped_release released;
+    const Released released;
     value_.emplace(std::forward<Arguments>(arguments)...);
   }
 
@@ -67,7 +49,7 @@ class Exclusive {
     if (in_use_) throw std::runtime_error("another thread, or an interrupted call, is using it");
     in_use_ = true;
     const std::unique_ptr<bool, decltype([](bool* flag) { *flag = false; })> lent(&in_use_);
-    const nb::gil_scoped_release released;
+    const Released released;
     return action(*value_);
   }
 

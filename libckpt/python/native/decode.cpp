@@ -47,7 +47,7 @@ class Contents {
       if (is_new) enqueue(node, path, entry->second);
     }
     read_batch();
-    const nb::gil_scoped_release released;
+    const Released released;
     for (const NamedTensor& named : all) check(named);
   }
 
@@ -91,7 +91,7 @@ class Contents {
 
   void read_batch() {
     {
-      const nb::gil_scoped_release released;
+      const Released released;
       read_into(transfers_, work_);
     }
     const nb::object place = translator_.attr("place");

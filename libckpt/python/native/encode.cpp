@@ -109,15 +109,17 @@ class Encoder {
 
   // `dense` is a libckpt._layout.Dense.
   void fill_tensor(Node& node, nb::handle value, nb::handle dense) {
-    Tensor tensor{*dtype_named(nb::cast<std::string_view>(dense.attr("dtype"))),
-                  nb::cast<Shape>(dense.attr("shape"))};
-    if (const nb::object elements = dense.attr("elements"); !elements.is_none()) {
+    // By position, which is several times faster than by name.
+    const nb::tuple fields = nb::borrow<nb::tuple>(dense);
+    const nb::handle dtype = fields[0], shape = fields[1], elements = fields[2],
+                     attributes = fields[3], is_copy = fields[4];
+    Tensor tensor{*dtype_named(nb::cast<std::string_view>(dtype)), nb::cast<Shape>(shape)};
+    if (!elements.is_none()) {
       const auto live = expose(value, elements, PythonTensor::Role::original);
-      const bool is_copy = nb::cast<bool>(dense.attr("is_copy"));
-      tensor.source = is_copy ? borrow({live->memory(), live->size()}, live) : live;
+      tensor.source = nb::cast<bool>(is_copy) ? borrow({live->memory(), live->size()}, live) : live;
     }
     node = std::move(tensor);
-    node.tensor().attributes = encode(dense.attr("attributes"));
+    node.tensor().attributes = encode(attributes);
   }
 
   nb::object describe_;

@@ -82,17 +82,17 @@ class Sink final : public OutputStream {
 Checkpoint open_any(nb::handle source, bool whole) {
   const OpenOptions options{.single_pass = whole, .reads_tensors = whole};
   if (Path path; nb::try_cast(source, path)) {
-    const nb::gil_scoped_release released;
+    const Released released;
     return open(path, options);
   }
   if (!nb::hasattr(source, "size")) {
     auto pipe = std::make_unique<Pipe>(source);
-    const nb::gil_scoped_release released;
+    const Released released;
     return open(std::move(pipe), options);
   }
   const auto ranges = std::make_shared<Ranges>(source);
   const std::string name = name_of(source);
-  const nb::gil_scoped_release released;
+  const Released released;
   return open(ranges, name, options);
 }
 
@@ -106,13 +106,13 @@ SaveOptions save_options(const std::optional<std::string>& format, bool replace,
 
 void save_any(const Checkpoint& checkpoint, nb::handle target, SaveOptions options) {
   if (Path path; nb::try_cast(target, path)) {
-    const nb::gil_scoped_release released;
+    const Released released;
     save(checkpoint, path, options);
     return;
   }
   Sink sink(target);
   if (!options.format) options.format = format_of_extension(sink.name());
-  const nb::gil_scoped_release released;
+  const Released released;
   save(checkpoint, sink, options);
 }
 

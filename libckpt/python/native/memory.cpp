@@ -48,14 +48,17 @@ std::shared_ptr<const PythonTensor> expose(nb::handle value, nb::handle elements
     return std::make_shared<DeviceTensor>(elements, value, role);
   }
   using Array = nb::ndarray<nb::ro, nb::device::cpu>;
-  const auto array = std::make_shared<const Array>(nb::cast<Array>(elements, false));
+  const Array* array = new Array(nb::cast<Array>(elements, false));
+  auto owner = std::make_shared<const Held>(
+      nb::capsule(array, [](void* held) noexcept { delete static_cast<Array*>(held); }));
   Live::Place place{const_cast<void*>(array->data()), array->itemsize()};
   for (std::size_t i = 0; i < array->ndim(); ++i) {
     const std::uint64_t stride = array->stride(i);
     place.axes.push_back({array->shape(i), stride});
   }
   if (array->size() == 0) place.axes = {{0, 1}};
-  return std::make_shared<PythonTensor>(std::move(place), array, nb::borrow(value), role);
+  return std::make_shared<PythonTensor>(std::move(place), std::move(owner), nb::borrow(value),
+                                        role);
 }
 
 }  // namespace ckpt::python
