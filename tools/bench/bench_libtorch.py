@@ -44,5 +44,5 @@ def measure_state(label: str, state: Path, rounds: int) -> None:
 
 
 def run() -> None:
-    measure_state("1 GB", training_state(), rounds=3)
+    measure_state("1 GB", training_state(), rounds=7)
     measure_state("1 MB", small_training_state(), rounds=51)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +20,7 @@ from measure import fsync, race, report_memory, report_speedup, scratch
 
 import libckpt
 
-ROUNDS = 3
+ROUNDS = 7
 
 
 def clear(directory: Path) -> None:
@@ -28,10 +29,16 @@ def clear(directory: Path) -> None:
     os.sync()
 
 
+def rest() -> None:
+    """After a peer's turn its OpenMP threads spin for 200 ms, on cores that the next one needs."""
+    time.sleep(0.25)
+
+
 def evict(directory: Path) -> None:
     for path in directory.iterdir():
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    rest()
 
 
 def flattened(state: Any, prefix: str = "") -> dict[str, torch.Tensor]:
@@ -101,7 +108,7 @@ def measure_restore(label: str, parts: dict[str, Any], out: Path) -> None:
         "torch.load + copy": lambda: copy(flattened(torch.load(out / "a.pt"))),
         "safetensors + copy": lambda: copy(safetensors.torch.load_file(out / "a.safetensors")),
     }
-    compare(f"restore, warm cache, {label}", race(contenders, ROUNDS), 3, 1)
+    compare(f"restore, warm cache, {label}", race(contenders, ROUNDS, rest), 3, 1)
     compare(f"restore, cold cache, {label}", race(contenders, ROUNDS, lambda: evict(out)), 1, 1)
     report_memory(f"extra memory of load_into, {label}", extra_mib(contenders["ours"]))
 
@@ -116,6 +123,7 @@ def measure_pause(label: str, parts: dict[str, Any], out: Path) -> None:
             run.wait()
             while futures:
                 futures.pop().result()
+            rest()
 
         contenders: dict[str, Callable[[], object]] = {
             "ours": lambda: run.save_async(0),
@@ -140,7 +148,7 @@ def measure_distributed(label: str, parts: dict[str, Any], out: Path) -> None:
         "ours": lambda: dcp.load(state, storage_reader=StorageReader(ours)),
         "FileSystemReader": lambda: dcp.load(state, storage_reader=dcp.FileSystemReader(theirs)),
     }
-    compare(f"distributed load, {label}", race(loads, ROUNDS), 2)
+    compare(f"distributed load, {label}", race(loads, ROUNDS, rest), 2)
 
 
 def measure_overhead(label: str, source: Path, rounds: int, out: Path) -> None:
