@@ -158,6 +158,18 @@ TEST(Restore, AFreeFormPartTakesWhatItLacksButKeepsItsTensors) {
                          [&] { load(callback, {Map{{"shadow", Node()}}}); }));
 }
 
+TEST(Restore, AFreeFormPartsTensorsMayChangeShapeButNotItsParameters) {
+  const Checkpoint stored{Map{{"history", float_tensor({1, 2, 3})}}};
+  const auto growing = object_of({{"history", live_floats({0})}});
+  load(growing, stored);
+  EXPECT_THAT(floats_of(growing->state["history"]), ElementsAre(1, 2, 3));
+
+  Node parameter = live_floats({0});
+  parameter.tensor().attributes = Map{{"parameter", true}};
+  EXPECT_TRUE(fails_with(kMismatch, "wrong shape of history",
+                         [&] { load(object_of({{"history", parameter}}), stored); }));
+}
+
 TEST(Restore, AnOuterPartRejectsTensorsThatNoPartTakes) {
   const auto model = model_with({"w"});
   const auto outer =

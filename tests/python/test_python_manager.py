@@ -1,5 +1,6 @@
 """The manager as Python sees it. tests/manager covers the engine's own rules."""
 
+import dataclasses
 import enum
 import gc
 import multiprocessing
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 import weakref
+from argparse import Namespace
 from collections import Counter, deque
 
 import numpy as np
@@ -125,6 +127,71 @@ def test_containers_hold_what_was_saved_and_no_more(tmp_path):
     with libckpt.Manager(tmp_path, {"progress": dict(live)}) as run:
         run.resume()
     assert live == saved
+
+
+def test_namespaces_and_dataclasses_are_filled_in_place(tmp_path):
+    @dataclasses.dataclass
+    class Progress:
+        epoch: int
+        mean: torch.Tensor
+
+    saved = {"progress": Progress(3, torch.ones(2)), "more": {"flags": Namespace(rate=0.1)}}
+    with libckpt.Manager(tmp_path, saved) as run:
+        run.save(1)
+    mean, flags = torch.zeros(2), Namespace(rate=1, added=True)
+    progress = Progress(0, mean)
+    libckpt.Manager(tmp_path, {"progress": progress, "more": {"flags": flags}}).resume()
+    assert (progress.epoch, mean.tolist()) == (3, [1, 1])
+    assert progress.mean is mean
+    assert flags == Namespace(rate=0.1, added=True)
+
+
+class Holder:
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+def test_tensors_that_grow_are_resumed(tmp_path):
+    def parts(length):
+        queue = Holder({"items": torch.arange(length + 1.0)})
+        return {"queue": queue, "log": {"losses": torch.ones(length), "mean": torch.ones(2)}}
+
+    with libckpt.Manager(tmp_path, parts(3)) as run:
+        run.save(1)
+    live = parts(0)
+    libckpt.Manager(tmp_path, live).resume()
+    assert live["queue"].state["items"].tolist() == [0, 1, 2, 3]
+    assert live["log"]["losses"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*reduce_range", "ignore::DeprecationWarning")
+def test_quantization_aware_training_is_resumed(tmp_path):
+    def prepared():
+        model = torch.nn.Sequential(torch.nn.Linear(4, 3))
+        model.qconfig = torch.ao.quantization.get_default_qat_qconfig("x86")
+        return torch.ao.quantization.prepare_qat(model)
+
+    trained, fresh = prepared(), prepared()
+    trained(torch.randn(5, 4))
+    with libckpt.Manager(tmp_path, {"model": trained}) as run:
+        run.save(1)
+    libckpt.Manager(tmp_path, {"model": fresh}).resume()
+    assert_same_tree(fresh.state_dict(), trained.state_dict())
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: Holder(model.state_dict())])
+def test_a_models_own_tensors_keep_their_shapes(wrap, tmp_path):
+    small, large = (wrap(torch.nn.BatchNorm1d(size, affine=False)) for size in (2, 3))
+    with libckpt.Manager(tmp_path, {"model": small}) as run:
+        run.save(1)
+    with pytest.raises(ValueError, match="wrong shape of model/running_mean"):
+        libckpt.Manager(tmp_path, {"model": large}).resume()
 
 
 def test_an_ema_keeps_a_masks_infinities():

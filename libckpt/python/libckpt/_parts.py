@@ -1,9 +1,12 @@
 """Live objects as the parts that the engine saves and restores."""
 
+import argparse
 import contextlib
+import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from . import _core
@@ -35,6 +38,13 @@ def _is_stateful(value: object) -> bool:
         value, "__dict__", ()
     )
     return (has_methods and hasattr(value, "load_state_dict")) or is_generator(value)
+
+
+def _is_record(value: object) -> bool:
+    """Whether its attributes can be restored in place, as a dict's entries are."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return hasattr(value, "__dict__") and not getattr(value, "__dataclass_params__").frozen  # noqa: B009
+    return isinstance(value, argparse.Namespace | SimpleNamespace)
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -80,6 +90,9 @@ class Part:
     def allocate(self, like: _core.Tree, parameter: int | None) -> _core.Tree:
         return like.blank(self.translator.empty(like))
 
+    def resizes(self, path: str) -> bool:
+        return False
+
     def parameters(self) -> list[_core.Tree]:
         return []
 
@@ -96,6 +109,19 @@ class _Module(Part):
             if _is_torch(value) and value.is_meta:
                 raise ValueError(f"{key} is a meta tensor; give the model memory with to_empty()")
         return state
+
+    def resizes(self, path: str) -> bool:
+        """A buffer may, if its module has loading code of its own, as quantization observers do."""
+        import torch
+
+        for prefix, module in self.target.named_modules(remove_duplicate=False):
+            buffers = (_core.escape_key(f"{prefix}.{name}".lstrip(".")) for name in module._buffers)
+            if path in buffers:
+                stock = (torch.nn.Module, torch.nn.BatchNorm1d, torch.nn.InstanceNorm1d)
+                loaders = [kind._load_from_state_dict for kind in stock]
+                has_hooks = bool(module._load_state_dict_pre_hooks)
+                return has_hooks or type(module)._load_from_state_dict not in loaders
+        return False
 
 
 class _Average(Part):
@@ -145,6 +171,12 @@ class Container(Part):
     def state_dict(self) -> Any:
         return self._without_parts(self.target)
 
+    def resizes(self, path: str) -> bool:
+        """An empty tensor holds the place of one that grows."""
+        return bool(path) and any(
+            at == path and 0 in leaf.shape for at, leaf in _leaves(self.target, "")
+        )
+
     def _without_parts(self, value: Any) -> Any:
         if _is_stateful(value):
             return None
@@ -181,6 +213,13 @@ class Container(Part):
             for key, item in entries.items():
                 live[key] = item
             return live
+        elif _is_record(live) and type(state) is type(live):
+            # A field that the program has gained since keeps its value.
+            fields = vars(live)
+            fields.update(
+                {key: self._absorb(fields.get(key), item) for key, item in vars(state).items()}
+            )
+            return live
         elif isinstance(live, set | deque) and type(state) is type(live) and state is not live:
             live.clear()
             live.update(state) if isinstance(live, set) else live.extend(state)
@@ -198,7 +237,7 @@ def adapt(name: str, target: Any, translator: Translator) -> Part:
     """One of a manager's parts."""
     if _is_stateful(target):
         return _adapt_stateful(name, target, translator)
-    if not isinstance(target, dict | list) and not _is_tensor(target):
+    if not isinstance(target, dict | list) and not _is_tensor(target) and not _is_record(target):
         raise TypeError(
             f"{name}: a value of type {type(target).__name__} cannot be restored in place; "
             "put it in a dict, or give it state_dict() and load_state_dict()"

@@ -18,6 +18,8 @@ class PythonPart final : public Stateful {
   Node state_dict() override { return call<Node>("export"); }
   std::vector<Node> parameters() override { return call<std::vector<Node>>("parameters"); }
 
+  bool resizes(const std::string& path) override { return call<bool>("resizes", path); }
+
   Node allocate(const Tensor& like, std::optional<std::size_t> parameter) override {
     return call<Node>("allocate", Node(like), parameter);
   }
@@ -181,7 +183,7 @@ nb::dict load_parts(nb::handle parts, const Checkpoint& checkpoint, const Restor
   const std::vector<Part> all = parts_of(parts);
   RestoreReport report;
   {
-    const nb::gil_scoped_release released;
+    const Released released;
     report = load_into(all, checkpoint, options);
   }
   return fields_of(report);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/fail.h"
 #include "core/graph.h"
@@ -20,6 +21,7 @@ struct Position {
   std::string live_path, stored_path;
   bool free = false;
   std::size_t depth = 0;
+  bool in_module = false;
 };
 
 std::string step_name(const Node& key) {
@@ -30,7 +32,22 @@ Position beneath(const Position& at, const Node& live_key, const Node& stored_ke
   // What a module returns from get_extra_state() is its own affair.
   const bool extra = live_key.is(Kind::text) && live_key.as_text().ends_with("_extra_state");
   return {join_path(at.live_path, step_name(live_key)),
-          join_path(at.stored_path, step_name(stored_key)), at.free || extra, at.depth + 1};
+          join_path(at.stored_path, step_name(stored_key)), at.free || extra, at.depth + 1,
+          at.in_module && !extra};
+}
+
+bool is_from_module(const Map& state) {
+  return state.type.is(Kind::object) && state.type.object().state.find("_metadata");
+}
+
+bool is_parameter(const Tensor& tensor) {
+  return tensor.attributes.find("parameter") || tensor.attributes.find("requires_grad");
+}
+
+// Such as a Namespace or a dataclass, on both sides.
+bool are_alike_records(const Object& live, const Object& stored) {
+  return live.module == stored.module && live.name == stored.name && live.state.is(Kind::map) &&
+         stored.state.is(Kind::map) && !live.state.map().empty() && stored.items.empty();
 }
 
 bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
@@ -39,6 +56,10 @@ bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
 bool is_required(const Node& tensor, const Position& at) {
   return !at.free || (live_of(tensor) && !tensor.tensor().shape.empty() &&
                       tensor.tensor().element_count() != 0);
+}
+
+bool holds_live_tensor(const Node& root) {
+  return std::ranges::any_of(tensors(root), live_of, &NamedTensor::node);
 }
 
 void find_fitting_maps(const Node& stored, const std::string& path,
@@ -85,18 +106,31 @@ class TreePlanner {
     if (live.is(Kind::tensor) && stored.is(Kind::tensor)) return merge_tensors(live, stored, at);
     if (live.is(Kind::map) && stored.is(Kind::map)) return merge_maps(live.map(), stored, at);
     if (live.has_items() && stored.has_items()) return merge_items(live, stored, at);
-    // Objects, such as sparse tensors, are replaced whole.
-    if (live.is(Kind::object) && stored.is(Kind::object)) return plan_.adopt(stored, at.live_path);
+    if (live.is(Kind::object) && stored.is(Kind::object)) return merge_objects(live, stored, at);
     const bool lacking = note_lacking(live, at);
     if (at.free) return lacking ? live : plan_.adopt(stored, at.live_path);
     const bool unexpected = note_unexpected(stored, at);
     return lacking || unexpected ? live : stored;
   }
 
+  Node merge_objects(const Node& live, const Node& stored, Position at) {
+    // Most, such as sparse tensors, are replaced whole.
+    if (!are_alike_records(live.object(), stored.object()) || !holds_live_tensor(live)) {
+      return plan_.adopt(stored, at.live_path);
+    }
+    Object recipe = stored.object();
+    const Node fields = std::exchange(recipe.state, {});
+    Node merged = plan_.adopt(recipe, at.live_path);
+    at.free = true;
+    ++at.depth;
+    merged.object().state = merge(live.object().state, fields, at);
+    return merged;
+  }
+
   Node merge_tensors(const Node& live, const Node& stored, const Position& at) {
     ++tensors_paired_;
     if (live.tensor().shape != stored.tensor().shape) {
-      if (!is_required(live, at)) return plan_.adopt(stored, at.live_path);
+      if (!is_required(live, at) || may_resize(live, at)) return plan_.adopt(stored, at.live_path);
       plan_.misshaped(live.tensor().shape, stored.tensor().shape, at.live_path);
       return live;
     }
@@ -106,6 +140,13 @@ class TreePlanner {
     if (!live_of(live) || !is_required(live, at)) return plan_.adopt(stored, at.live_path);
     plan_.fill(live, stored, at.live_path);
     return live;
+  }
+
+  bool may_resize(const Node& live, const Position& at) const {
+    if (at.free && !at.in_module && !is_parameter(live.tensor())) return true;
+    const std::string& name = part_.part.name;
+    const std::size_t start = name.empty() ? 0 : std::min(name.size() + 1, at.live_path.size());
+    return part_.part.state->resizes(at.live_path.substr(start));
   }
 
   Node merge_items(const Node& live, const Node& stored, const Position& at) {
@@ -129,7 +170,8 @@ class TreePlanner {
   }
 
   // The result has the stored order, and then the live entries that stay as they are.
-  Node merge_maps(const Map& live, const Node& stored, const Position& at) {
+  Node merge_maps(const Map& live, const Node& stored, Position at) {
+    at.in_module = at.in_module || is_from_module(live);
     const Pairing pairing = pair_entries(live, stored.map(), at);
     std::unordered_multimap<const Map::Entry*, const Map::Entry*> takers;
     for (std::size_t i = 0; i < pairing.size(); ++i) {
