@@ -7,6 +7,7 @@
 #include "codec/hash.h"
 #include "codec/scratch.h"
 #include "container/node_table.h"
+#include "container/pairing.h"
 #include "container/standing.h"
 #include "core/fail.h"
 #include "io/pipeline.h"

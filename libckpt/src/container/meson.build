@@ -8,11 +8,13 @@ core_sources += files(
   'lineup.cpp',
   'message_pack.cpp',
   'node_table.cpp',
+  'pairing.cpp',
   'reader.cpp',
   'records.cpp',
   'references.cpp',
   'salvage.cpp',
   'sequence.cpp',
   'standing.cpp',
+  'trial.cpp',
   'writer.cpp',
 )

@@ -1,4 +1,4 @@
-// Finding what each blob of a file can be predicted from.
+// Finding what the blobs of a file can be predicted from in its base.
 #pragma once
 
 #include <ckpt/checkpoint.h>
@@ -7,17 +7,9 @@
 
 #include "container/index.h"
 #include "container/lineup.h"
+#include "container/trial.h"
 
 namespace ckpt::container {
-
-// A blob that is about to be written.
-struct PendingBlob {
-  SourcePtr source;
-  DType dtype = DType::uint8;
-  // Offered to each of its chunks; `reference_source` has the bytes.
-  Reference reference{};
-  SourcePtr reference_source{};
-};
 
 // The earlier checkpoint that a file stores its differences from.
 class Base {
@@ -46,14 +38,5 @@ class Base {
   std::unordered_map<std::string, Likeness> by_path_;
   std::unordered_map<std::uint64_t, Group> groups_;  // By element count.
 };
-
-// Smaller blobs are predicted only from the same path in a base: a search would cost more time
-// than it could save bytes.
-inline constexpr std::uint64_t kSmallestPredictedBlob = 8 << 10;
-
-// Pairs master copies and averages with their weights, and equal blobs with each other. The numbers
-// of `blobs` are their positions.
-void refer_within_file(std::span<PendingBlob> blobs, std::span<const std::string> paths,
-                       const Work& work);
 
 }  // namespace ckpt::container
