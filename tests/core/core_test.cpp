@@ -84,6 +84,9 @@ TEST(Json, ReadsWhatPythonAndWindowsWrite) {
   EXPECT_TRUE(std::isnan(parsed["a"].as_real()));
   EXPECT_EQ(parsed["b"][0].as_real(), -INFINITY);
   EXPECT_EQ(parsed["b"][1].as_text(), "NaN \" NaN");
+  EXPECT_EQ(parse_json("[NaN,18446744073709551616]")[1],
+            Node::big_integer(std::string(8, 0) + '\1'));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "JSON", [] { parse_json(R"(["\udc80"])"); }));
   EXPECT_TRUE(fails_with(ErrorKind::corrupt, "JSON", [] { parse_json("{\"a\": "); }));
 }
 

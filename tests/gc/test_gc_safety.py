@@ -229,3 +229,16 @@ def test_a_recovered_file_fills_no_slot_and_stays(ckpt, tmp_path):
     age(run, 2 * DAY)
     assert reasons(ckpt.json("gc", run, "--keep", 1))["step-1.ckz"] == "latest"
     assert len(names(run)) == 4
+
+
+def test_pinning_a_whole_run_is_refused(ckpt, tmp_path):
+    save_steps(tmp_path / "run-1", 1, 2)
+    assert "is a run, not a checkpoint" in ckpt("pin", tmp_path / "run-1", status=2).stderr
+    assert names(tmp_path) == {"run-1"}
+
+
+def test_a_pointer_in_utf16_stops_gc(ckpt, tmp_path):
+    save_steps(tmp_path, 1, 2)
+    (tmp_path / "best.txt").write_text("step-1.pt\r\n", encoding="utf-16")
+    assert "best.txt: may name" in ckpt("gc", tmp_path, "--keep", 1, status=2).stderr
+    assert names(tmp_path) == steps(1, 2) | {"best.txt"}

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from libckpt.distributed import StorageReader, StorageWriter
+from support.runs import DAY, age, names, write
 from support.trees import assert_same_tree
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
@@ -216,3 +217,14 @@ def test_a_sampler_shares_the_samples_among_the_ranks(on_ranks):
         assert len(libckpt.ResumableSampler(8, 2, world_size=1)) == 4
 
     assert on_ranks(2, draw) == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_gc_keeps_the_best_and_clears_what_a_kill_left(ckpt, tmp_path):
+    for step, loss in {1: 0.5, 2: 0.1, 3: 0.4, 5: 0.3}.items():
+        writer = StorageWriter(tmp_path / f"step-{step}", step=step, metrics={"val_loss": loss})
+        dcp.save({"w": torch.ones(2)}, storage_writer=writer)
+    write(tmp_path, {"step-4/.__0_0123456789abcdef.ckz.0123456789abcdef.ckpt-tmp": "part"})
+    age(tmp_path / "step-4", 2 * DAY)
+    ckpt("gc", tmp_path, "--keep", 1)
+    assert names(tmp_path) == {"step-2", "step-5"}

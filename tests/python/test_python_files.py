@@ -261,3 +261,15 @@ def test_a_web_server_without_ranges(state, tmp_path):
         loaded = libckpt.load(url, storage_options={"block_size": 0})
         server.shutdown()
     assert_same_tree(loaded, state)
+
+
+def test_processes_may_save_to_one_path_at_once(fork, tmp_path):
+    def save_often():
+        for _ in range(30):
+            libckpt.save({"w": torch.ones(1000)}, tmp_path / "same.ckz")
+
+    children = [fork(save_often) for _ in range(3)]
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
+    assert [path.name for path in tmp_path.iterdir()] == ["same.ckz"]

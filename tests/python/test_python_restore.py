@@ -190,3 +190,14 @@ def test_a_parts_own_error_is_the_cause():
 def test_a_model_without_memory_is_refused():
     with pytest.raises(ValueError, match="to_empty"):
         libckpt.load_into(network().to("meta"), saved(network().state_dict()))
+
+
+def test_views_in_a_dict_are_filled_where_they_can_be(tmp_path):
+    stored = {"same": torch.ones(3), "varied": torch.arange(3.0), "conj": torch.tensor([1 + 2j])}
+    libckpt.save(stored, tmp_path / "a.ckz")
+    same, varied = torch.zeros(1).expand(3), torch.zeros(1).expand(3)
+    live = {"same": same, "varied": varied, "conj": torch.tensor([0j]).conj()}
+    before = dict(live)
+    libckpt.load_into(live, tmp_path / "a.ckz")
+    assert all(live[key].equal(value) for key, value in stored.items())
+    assert [key for key in live if live[key] is before[key]] == ["same", "conj"]

@@ -38,7 +38,7 @@ struct Totals {
 };
 
 struct Finding {
-  // "nan", "infinity", "all_zero", "orphan_state", "empty_average" or "large_storage".
+  // "nan", "infinity", "all_zero", "orphan_state", "empty_average", "large_storage" or "lost".
   std::string_view kind;
   std::string path;
   std::string message;

@@ -6,7 +6,6 @@ import datetime
 import math
 import operator
 import os
-import sys
 import warnings
 import weakref
 from collections.abc import Collection, Iterator, Mapping
@@ -17,6 +16,7 @@ from ._files import PathLike, require_local, resolve
 from ._generators import GlobalGenerators
 from ._parts import Part, adapt, restoring
 from ._results import RestoreReport, Resumed, Saved
+from ._sampler import place_in_group
 from ._values import Translator
 
 Metrics = Mapping[str, SupportsFloat]
@@ -35,12 +35,6 @@ def numbers_in(metrics: Metrics | None) -> dict[str, float]:
         name: float(value.item() if hasattr(value, "item") else value)
         for name, value in (metrics or {}).items()
     }
-
-
-def _current_rank() -> int:
-    distributed = sys.modules.get("torch.distributed")
-    in_group = distributed and distributed.is_available() and distributed.is_initialized()
-    return int(distributed.get_rank()) if distributed and in_group else 0
 
 
 def _close_at_last(manager: _core.Manager, process: int) -> None:
@@ -107,7 +101,7 @@ class Manager:
             prefix=prefix,
             format=format,
             incremental=incremental,
-            rank=_current_rank() if rank is None else rank,
+            rank=place_in_group()[0] if rank is None else rank,
             only_rank_zero_writes=only_rank_zero_writes,
             threads=threads,
         )

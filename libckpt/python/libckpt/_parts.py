@@ -205,6 +205,10 @@ class Container(Part):
             self._scalars_filled.add(id(live))
             live.detach().copy_(state)
             return live
+        elif _is_torch(live) and _is_torch(state):
+            from . import _torch
+
+            return live if _torch.fill_view(live, state) else state
         elif isinstance(live, dict) and isinstance(state, dict):
             entries = {key: self._absorb(live.get(key), item) for key, item in state.items()}
             if self.form == _core.Form.free:

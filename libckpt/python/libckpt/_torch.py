@@ -86,6 +86,19 @@ def _overlaps(tensor: torch.Tensor) -> bool:
     return not tensor.is_contiguous() and 0 in tensor.squeeze().stride()
 
 
+def fill_view(view: torch.Tensor, values: torch.Tensor) -> bool:
+    """Fills a conjugated, negated or expanded view, if it is one and can hold these values."""
+    if view.layout is not torch.strided or (view.shape, view.dtype) != (values.shape, values.dtype):
+        return False
+    if not (view.is_conj() or view.is_neg() or _overlaps(view)):
+        return False
+    once = tuple(slice(None if stride else 1) for stride in view.stride())
+    fits = not _overlaps(view) or values[once].expand_as(values).equal(values)
+    if fits:
+        view.detach()[once] = values[once]
+    return fits
+
+
 def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     kind = type(tensor)

@@ -149,8 +149,7 @@ void Archive::link_base(const BaseLink& link, const std::filesystem::path& path)
   }
   const io::Path base_path = io::follow_links(path).parent_path() / link.name;
   try {
-    const std::optional<io::Status> status = io::status_of(base_path);
-    if (!status || status->type != io::Status::Type::file) {
+    if (!io::is_file(io::status_of(base_path))) {
       needs(ErrorKind::corrupt, "which is missing; put that file into the same directory");
       return;
     }

@@ -11,10 +11,6 @@
 namespace ckpt::container {
 namespace {
 
-bool is_file(const std::optional<io::Status>& status) {
-  return status && status->type == io::Status::Type::file;
-}
-
 bool is_ckz(const io::File& file) {
   std::string head(kFileHeaderSize, '\0');
   head.resize(file.read_at(0, mutable_bytes_of(head)));
@@ -34,14 +30,33 @@ std::string read_base_name(const Source& file) {
   return link ? link->name : "";
 }
 
+// Those who use a base hold it shared, for long. An exclusive lock is another writer's that is
+// just replacing the file, and is waited for.
+bool lock_unless_shared(io::File& file) {
+  constexpr int kTries = 8;  // A look at the lock holds it shared for a moment, too.
+  for (int i = 0; i < kTries; ++i) {
+    if (file.try_lock(io::LockKind::exclusive) != io::LockResult::busy) return true;
+    if (file.try_lock(io::LockKind::shared) == io::LockResult::busy) {
+      file.lock(io::LockKind::exclusive);
+      return true;
+    }
+  }
+  return false;
+}
+
 // Returns the lock that keeps `path` from becoming a base.
 std::optional<io::File> require_replaceable(const io::Path& path) {
-  if (!is_file(io::link_status_of(path))) return std::nullopt;
-  io::File file = io::File::open(path);
-  if (!is_ckz(file)) return std::nullopt;
-  if (file.try_lock(io::LockKind::exclusive) == io::LockResult::busy) {
-    throw Error(ErrorKind::io, "is in use as the base of a file that is being written", EBUSY)
-        .in_file(path.string());
+  std::optional<io::File> file;
+  while (true) {
+    const std::optional<io::Status> present = io::link_status_of(path);
+    if (!io::is_file(present)) return std::nullopt;
+    if (file && present->same_file(file->status())) break;
+    file.emplace(io::File::open(path));
+    if (!is_ckz(*file)) return std::nullopt;
+    if (!lock_unless_shared(*file)) {
+      throw Error(ErrorKind::io, "is in use as the base of a file that is being written", EBUSY)
+          .in_file(path.string());
+    }
   }
   const std::vector<std::string> dependants = dependants_of(path);
   if (dependants.empty()) return file;
@@ -102,7 +117,7 @@ class GuardedOutput final : public OutputStream {
 }  // namespace
 
 std::string base_of(const std::filesystem::path& path) {
-  if (!is_file(io::status_of(path))) return {};
+  if (!io::is_file(io::status_of(path))) return {};
   try {
     io::File file = io::File::open(path);
     return is_ckz(file) ? read_base_name(*io::file_source(std::move(file))) : "";
@@ -117,7 +132,7 @@ std::vector<std::string> dependants_of(const std::filesystem::path& file) {
   std::vector<std::string> dependants;
   for (const std::string& name : io::list_directory(directory)) {
     // A link's base lies beside its target, and a temporary's writer holds its own.
-    if (io::is_temporary_name(name) || !is_file(io::link_status_of(directory / name))) continue;
+    if (io::is_temporary_name(name) || !io::is_file(io::link_status_of(directory / name))) continue;
     try {
       if (base_of(directory / name) == file.filename()) dependants.push_back(name);
     } catch (const Error& error) {

@@ -24,7 +24,7 @@ class Reader::State {
     input = io::rejoin(std::move(head), std::move(input));
     if (features.references || features.base) {
       const std::optional<io::Status> status = path.empty() ? std::nullopt : io::status_of(path);
-      if (status && status->type == io::Status::Type::file) path_ = path;
+      if (io::is_file(status)) path_ = path;
       whole_file_ = path_.empty() ? io::spool(*input, {}) : io::file_source(io::File::open(path));
       input = io::stream_of(whole_file_, name);
     }

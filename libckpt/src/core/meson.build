@@ -10,6 +10,7 @@ core_sources += files(
   'repr.cpp',
   'source.cpp',
   'strided.cpp',
+  'text.cpp',
   'tree.cpp',
   'walk.cpp',
 )

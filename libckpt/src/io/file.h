@@ -31,6 +31,13 @@ struct Status {
 std::optional<Status> status_of(const Path& path);
 std::optional<Status> link_status_of(const Path& path);
 
+inline bool is_file(const std::optional<Status>& status) {
+  return status && status->type == Status::Type::file;
+}
+inline bool is_directory(const std::optional<Status>& status) {
+  return status && status->type == Status::Type::directory;
+}
+
 enum class LockKind : std::uint8_t { shared, exclusive };
 enum class LockResult : std::uint8_t { taken, busy, unsupported };
 

@@ -1,7 +1,6 @@
 #include <ckpt/json.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/text.h"
 #include "formats/burn/byte_lists.h"
@@ -16,14 +15,6 @@ constexpr std::size_t kLongestNumber = 512;
 
 bool is_space(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 bool ends_word(char c) { return c == ',' || c == ']' || c == '}' || is_space(c); }
-
-template <class Number>
-std::optional<Node> parse_number(std::string_view word) {
-  Number value{};
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-  if (error != std::errc() || end != word.end()) return std::nullopt;
-  return value;
-}
 
 class JsonDecoder final : public Decoder {
  public:

@@ -110,8 +110,7 @@ void refuse_if_distributed(const io::Path& directory) {
 
 std::optional<Checkpoint> open_directory(const std::filesystem::path& directory,
                                          const OpenOptions& options) {
-  const std::optional<io::Status> status = io::status_of(directory / kMetadataFile);
-  if (!status || status->type != io::Status::Type::file) {
+  if (!io::is_file(io::status_of(directory / kMetadataFile))) {
     refuse_if_distributed(directory);
     return std::nullopt;
   }

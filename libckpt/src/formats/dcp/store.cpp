@@ -89,8 +89,7 @@ const std::shared_ptr<const Store::File>& Store::open_file(const std::string& na
     fail(ErrorKind::corrupt, "its .metadata names the file {}, which is outside it", repr(name));
   }
   const io::Path path = directory_ / name;
-  const std::optional<io::Status> status = io::status_of(path);
-  if (!status || status->type != io::Status::Type::file) {
+  if (!io::is_file(io::status_of(path))) {
     fail(ErrorKind::corrupt, "the file {} is missing", repr(name));
   }
   file = std::make_shared<File>(File{path, io::file_source(io::File::open(path)), options_});

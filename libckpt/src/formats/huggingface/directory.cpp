@@ -31,11 +31,6 @@ bool contains(const auto& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-bool is_of_type(const Path& path, io::Status::Type type) {
-  const std::optional<io::Status> status = io::status_of(path);
-  return status && status->type == type;
-}
-
 Names visible_names(const Path& directory) {
   Names names = io::list_directory(directory);
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
@@ -89,8 +84,7 @@ class TrainerReader {
     }
     add_files(directory, names, root);
     for (const std::string& name : names) {
-      if (is_of_type(directory / name, io::Status::Type::directory))
-        add_folder(directory / name, root);
+      if (io::is_directory(io::status_of(directory / name))) add_folder(directory / name, root);
     }
     const Node* state = root.find("trainer_state");
     const Node* step = state ? state->find("global_step") : nullptr;
@@ -101,7 +95,7 @@ class TrainerReader {
 
  private:
   Checkpoint open_part(const Path& path) {
-    if (!is_of_type(path, io::Status::Type::file)) {
+    if (!io::is_file(io::status_of(path))) {
       fail(ErrorKind::corrupt, "{} is not a file, or is a link that leads nowhere",
            path.filename().string());
     }
@@ -168,7 +162,7 @@ std::optional<Checkpoint> open_directory(const Path& directory, const OpenOption
     return TrainerReader(options).read(directory, names);
   }
   if (!model || !is_model_directory(names, *model)) return std::nullopt;
-  if (!is_of_type(directory / *model, io::Status::Type::file)) return std::nullopt;
+  if (!io::is_file(io::status_of(directory / *model))) return std::nullopt;
   return ckpt::open(directory / *model, options);
 }
 

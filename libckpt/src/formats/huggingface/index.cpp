@@ -37,8 +37,7 @@ Checkpoint open_shard(const Path& directory, const std::string& name, const Open
          repr(name));
   }
   const Path path = directory / name;
-  const std::optional<io::Status> status = io::status_of(path);
-  if (!status || status->type != io::Status::Type::file) {
+  if (!io::is_file(io::status_of(path))) {
     fail(ErrorKind::corrupt, "the shard {} is missing; the save or download never finished", name);
   }
   // Without its path, a shard cannot be an index that leads back here.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace ckpt::formats::pickle {
 
@@ -48,21 +49,9 @@ std::optional<std::string> utf8_to_latin1(std::string_view text) {
 Node parse_decimal(std::string_view digits) {
   if (digits == "00" || digits == "01") return digits == "01";
   if (digits.ends_with('L')) digits.remove_suffix(1);
-  const int sign = digits.starts_with('-') ? -1 : 1;
-  if (sign < 0) digits.remove_prefix(1);
-  if (digits.empty() || digits.find_first_not_of("0123456789") != digits.npos) {
-    fail(ErrorKind::corrupt, "its pickle holds a malformed number");
-  }
-  std::string bytes(digits.size() / 2 + 2, '\0');
-  for (const char digit : digits) {
-    int carry = sign * (digit - '0');
-    for (char& byte : bytes) {
-      carry += 10 * static_cast<unsigned char>(byte);
-      byte = static_cast<char>(carry);
-      carry >>= 8;
-    }
-  }
-  return Node::big_integer(std::move(bytes));
+  const std::optional<Node> integer = parse_integer(digits);
+  if (!integer) fail(ErrorKind::corrupt, "its pickle holds a malformed number");
+  return *integer;
 }
 
 }  // namespace ckpt::formats::pickle

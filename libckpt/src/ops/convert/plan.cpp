@@ -19,11 +19,6 @@ using io::Path;
   throw Error(ErrorKind::mismatch, std::move(cause)).in_file(file.string());
 }
 
-bool leads_to_directory(const Path& path) {
-  const std::optional<io::Status> status = io::status_of(path);
-  return status && status->type == io::Status::Type::directory;
-}
-
 bool is_burn(Format format) {
   return format == Format::mpk_gz || format == Format::mpk || format == Format::bpk ||
          format == Format::json_gz || format == Format::json;
@@ -35,7 +30,7 @@ std::string stem_of(const Path& source) {
   if (source == "-" || name.empty() || name == "." || name == "..") {
     refuse(source, "has no name to give to the result; name the destination");
   }
-  if (leads_to_directory(source)) return name;
+  if (io::is_directory(io::status_of(source))) return name;
   if (name.string().ends_with(".index.json")) name = name.stem().stem();
   if (name.extension() == ".gz" || name.extension() == ".tar") name = name.stem();
   const std::string extension = name.extension();
@@ -84,7 +79,7 @@ std::optional<io::Status> ops::source_status(const Path& source) {
 
 void ops::require_distinct(std::span<const Path> sources, const Path& destination) {
   const auto target = io::status_of(destination == "-" ? "/dev/stdout" : destination);
-  if (!target || target->type != io::Status::Type::file) return;
+  if (!io::is_file(target)) return;
   for (const Path& source : sources) {
     const std::optional<io::Status> status = source_status(source);
     if (!status || !status->same_file(*target)) continue;
@@ -97,9 +92,10 @@ Conversion plan_conversion(const Path& source, const Path& destination,
   require_consistent(options);
   const bool sharded = options.max_shard_size != 0;
   if (destination == "-" && sharded) refuse(destination, "shards cannot go to standard output");
-  const bool is_folder = !destination.empty() && destination != "-" &&
-                         (!destination.has_filename() || leads_to_directory(destination) ||
-                          (sharded && !format_of_extension(destination)));
+  const bool is_folder =
+      !destination.empty() && destination != "-" &&
+      (!destination.has_filename() || io::is_directory(io::status_of(destination)) ||
+       (sharded && !format_of_extension(destination)));
   const auto by_extension = is_folder ? std::nullopt : format_of_extension(destination);
   if (options.format && by_extension && options.format != by_extension) {
     refuse(destination, fmt::format("its extension means {}, which contradicts --to {}",

@@ -13,8 +13,7 @@ namespace {
 
 SourcePtr whole_file(const std::filesystem::path& path) {
   const std::optional<io::Status> status = path == "-" ? std::nullopt : io::status_of(path);
-  if (status && status->type == io::Status::Type::file)
-    return io::file_source(io::File::open(path));
+  if (io::is_file(status)) return io::file_source(io::File::open(path));
   return io::spool(*open_stream(path), {});
 }
 

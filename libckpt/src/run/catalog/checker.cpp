@@ -1,7 +1,7 @@
 #include "run/catalog/checker.h"
 
 #include "core/fail.h"
-#include "run/catalog/contents.h"
+#include "run/catalog/verification.h"
 
 namespace ckpt::catalog {
 

@@ -29,6 +29,8 @@ struct Contents {
   std::optional<Record> record{};
   std::optional<std::int64_t> step{};
   Metrics metrics{};
+  // Those that its writer was given as metrics, and that were not just found among its values.
+  Metrics stated_metrics{};
   bool is_ckz = false;
   std::string base{};
   std::optional<std::uint64_t> non_finite{};
@@ -45,6 +47,9 @@ struct Contents {
   bool opened() const { return condition == Condition::complete; }
 };
 
+// Lightning's callbacks hold infinity as the score to beat, which says nothing about the run.
+bool shows_divergence(std::string_view path, Finiteness finiteness);
+
 Condition condition_after(const Error& error);
 
 // A bad file is described, not thrown.
@@ -53,9 +58,6 @@ Contents read_contents(const io::Path& path);
 // Whether it is a gzipped record as Burn writes it. Opening one means unpacking all of it, and
 // shows nothing that a catalog needs except damage.
 bool is_bare_burn_record(const io::Path& path);
-
-// Whether each tensor that is not finite in `other` is not in `entry` either. Reads only those.
-bool shares_flaws(const io::Path& directory, const RunEntry& entry, const RunEntry& other);
 
 // The name of the base that a file needs, or empty; nothing if an I/O error hides it.
 std::optional<std::string> base_needed_by(const io::Path& file);

@@ -146,23 +146,27 @@ RunEntry::File file_of(const io::Status& status) {
 }
 
 Node read_json(const io::Path& path) {
-  const std::optional<io::Status> status = io::status_of(path);
-  if (!status || status->type != io::Status::Type::file) return {};
+  if (!io::is_file(io::status_of(path))) return {};
   return parse_json(io::read_file(path, limits::kStructureBytes));
 }
 
 std::string read_pointer(const Folder& folder, std::string_view name) {
   const Item* item = folder.find(name);
   if (!item || !item->is_file() || item->status.size > PATH_MAX) return "";
-  constexpr const char* kSpace = " \t\r\n";
+  std::string text;
   try {
-    std::string text(without_byte_order_mark(io::read_file(folder.path / name, PATH_MAX)));
-    text.erase(text.find_last_not_of(kSpace) + 1);
-    return text.erase(0, text.find_first_not_of(kSpace));
+    text = without_byte_order_mark(io::read_file(folder.path / name, PATH_MAX));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
     return "";  // Its trainer has just replaced it, or it is a growing log.
   }
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    throw Error(ErrorKind::unsupported, "may name a checkpoint, but is UTF-16; save it as UTF-8")
+        .in_file((folder.path / name).string());
+  }
+  constexpr const char* kSpace = " \t\r\n";
+  text.erase(text.find_last_not_of(kSpace) + 1);
+  return text.erase(0, text.find_first_not_of(kSpace));
 }
 
 }  // namespace ckpt::catalog

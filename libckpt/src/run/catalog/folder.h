@@ -29,6 +29,10 @@ struct Item {
   bool is_damaged() const { return contents && contents->condition == Condition::damaged; }
   // `pattern` is as for match_name().
   bool has_child(std::string_view pattern) const;
+  // Whether the ranks of a distributed checkpoint have written to it, or begun to.
+  bool has_rank_files() const {
+    return has_child("__{step}_*") || has_child(".__{step}_*.ckpt-tmp");
+  }
 };
 
 struct Folder {

@@ -87,7 +87,7 @@ const RunEntry* at_step(const Catalog& catalog, std::int64_t step) {
 }
 
 const RunEntry& choose(const Catalog& catalog, const std::string& selector) {
-  const std::optional<std::int64_t> step = catalog::parse_number<std::int64_t>(selector);
+  const std::optional<std::int64_t> step = parse_number<std::int64_t>(selector);
   const RunEntry* entry = nullptr;
   if (step) {
     entry = at_step(catalog, *step);
@@ -209,8 +209,7 @@ std::filesystem::path resolve(const std::filesystem::path& path) {
   if (at == std::string::npos || io::link_status_of(path)) return path;
   const io::Path directory = at == 0 ? "." : path.native().substr(0, at);
   const std::string selector = path.native().substr(at + 1);
-  const std::optional<io::Status> status = io::status_of(directory);
-  if (!status || status->type != io::Status::Type::directory) return path;
+  if (!io::is_directory(io::status_of(directory))) return path;
   if (selector != "latest" && selector != "best" && !catalog::match_name("{step}", selector)) {
     return path;
   }

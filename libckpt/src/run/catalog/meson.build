@@ -22,4 +22,5 @@ core_sources += files(
   'removal.cpp',
   'series.cpp',
   'trash.cpp',
+  'verification.cpp',
 )

@@ -43,6 +43,25 @@ io::File hold(const io::Path& checkpoint) {
   return file;
 }
 
+// A pin beside a run's directory would keep nothing in it.
+void require_no_run(const io::Path& path) {
+  if (!io::is_directory(io::status_of(path))) return;
+  const auto has_entry = [](const Catalog& catalog, const auto& test) {
+    return std::ranges::any_of(catalog.series, [&](const Series& series) {
+      return std::ranges::any_of(series.entries, test);
+    });
+  };
+  const auto may_go = [](const RunEntry& entry) { return !entry.named; };
+  const auto is_it = [&](const RunEntry& entry) {
+    return is_among(path.filename().string(), entry.parts);
+  };
+  if (has_entry(read_catalog(path, {.reach = Reach::customary}), may_go) &&
+      !has_entry(read_catalog(io::directory_of(path)), is_it)) {
+    throw Error(ErrorKind::mismatch, "is a run, not a checkpoint; pin one in it, as in DIR@best")
+        .in_file(path.string());
+  }
+}
+
 }  // namespace
 
 std::string note_name(std::string_view checkpoint, std::string_view suffix) {
@@ -67,6 +86,7 @@ Metrics read_late_metrics(const io::Path& checkpoint, const Record& record) {
 
 bool pin(const std::filesystem::path& checkpoint) {
   const io::Path path = catalog::checkpoint_at(checkpoint);
+  catalog::require_no_run(path);
   const io::File held = catalog::hold(path);
   const io::Path note = catalog::note_path(path, catalog::kPinSuffix);
   if (io::link_status_of(note)) return false;

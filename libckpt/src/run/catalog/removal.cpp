@@ -46,7 +46,7 @@ class Dependants {
     for (const std::string& name : io::list_directory(directory_ / folder)) {
       const io::Path path = directory_ / folder / name;
       const std::optional<io::Status> status = io::link_status_of(path);
-      if (!status || status->type != io::Status::Type::file) continue;
+      if (!io::is_file(status)) continue;
       const auto [seen, is_new] = seen_.try_emplace(folder / name, file_of(*status));
       if (!is_new && is_same(seen->second, file_of(*status))) continue;
       seen->second = file_of(*status);

@@ -4,10 +4,11 @@
 #include <ckpt/run.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <string_view>
 #include <vector>
+
+#include "core/text.h"
 
 namespace ckpt::catalog {
 
@@ -35,15 +36,6 @@ inline Node node_of(const Metrics& metrics) {
   Map map;
   for (const auto& [metric, value] : metrics) map.set(metric, value);
   return map;
-}
-
-// Nothing unless all of `text` is such a number.
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
 }
 
 template <class Range, class Value>

@@ -64,8 +64,7 @@ WriterLock::WriterLock(const io::Path& directory, std::string_view signature)
 }
 
 bool WriterLock::bears(const io::Path& directory, std::string_view signature) {
-  const std::optional<io::Status> status = io::link_status_of(directory / kName);
-  if (!status || status->type != io::Status::Type::file) return false;
+  if (!io::is_file(io::link_status_of(directory / kName))) return false;
   std::string found(signature.size(), '\0');
   io::File::open(directory / kName).read_at(0, mutable_bytes_of(found));
   return found == signature;

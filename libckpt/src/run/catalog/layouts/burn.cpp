@@ -38,6 +38,7 @@ std::optional<double> mean_of(const std::string& log) {
   double sum = 0, total = 0;
   std::istringstream lines(log);
   for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with('\r')) line.pop_back();
     if (line.empty()) continue;
     const std::size_t comma = line.find(',');
     const std::string tail = comma == line.npos ? "1" : line.substr(comma + 1);
@@ -55,8 +56,7 @@ Metrics read_logs(const io::Path& directory) {
   Metrics metrics;
   try {
     for (const std::string& name : io::list_directory(directory)) {
-      const std::optional<io::Status> status = io::status_of(directory / name);
-      if (!name.ends_with(".log") || !status || status->type != io::Status::Type::file) continue;
+      if (!name.ends_with(".log") || !io::is_file(io::status_of(directory / name))) continue;
       const auto mean = mean_of(io::read_file(directory / name, limits::kStructureBytes));
       if (mean) metrics[io::Path(name).stem()] = *mean;
     }

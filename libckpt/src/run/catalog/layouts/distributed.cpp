@@ -135,7 +135,7 @@ std::optional<Layout> orbax(const Folder& folder) {
 // Any numbered directory of "__RANK_N.distcp" files, whole once it has ".metadata".
 std::optional<Layout> distributed(const Folder& folder) {
   const auto claim_of = [](const Item& item) -> std::optional<Claim> {
-    if (!item.has_child("__{step}_*")) return std::nullopt;
+    if (!item.has_rank_files()) return std::nullopt;
     Claim claim = claim_by_name(item.name);
     if (item.has_child("__{step}.metadata")) {
       claim.opaque = !item.contents;  // Each rank committed by itself.
@@ -146,7 +146,13 @@ std::optional<Layout> distributed(const Folder& folder) {
   };
   if (!folder.any([&](const Item& item) { return claim_of(item).has_value(); }))
     return std::nullopt;
-  return Layout{"torch.distributed.checkpoint", claim_of};
+  const auto annotate = [&folder](Series& series) {
+    for (const RunEntry& entry : series.entries) {
+      const Item& item = *folder.find(entry.name);
+      if (item.opened()) rank_by(item.contents->stated_metrics, "the checkpoints", series);
+    }
+  };
+  return Layout{"torch.distributed.checkpoint", claim_of, annotate};
 }
 
 }  // namespace ckpt::catalog

@@ -78,7 +78,9 @@ void mark_unfinished(RunEntry& entry, std::string problem);
 void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntry&)>& amount,
                  double share, std::string_view problem);
 
-// Ranks by the scores in the names. Where it is unclear which end is better, the best is in doubt.
+// Ranks by scores that `holders` hold. Where it is unclear which end is better, the best is in
+// doubt.
+void rank_by(const Metrics& scores, std::string_view holders, Series& series);
 void rank_by_names(Series& series);
 
 void read_lightning_state(const Node& root, Contents& contents);

@@ -42,7 +42,7 @@ std::optional<Claim> claim_wreck(const History& history, const Item& item) {
 }
 
 bool is_wreck(const Item& item) {
-  if (!item.contents) return item.has_child("__{step}_*");
+  if (!item.contents) return item.has_rank_files();
   return !item.opened() && !item.contents->record && !item.contents->recovered;
 }
 

@@ -130,18 +130,22 @@ void mark_lesser(Series& series, const std::function<std::uint64_t(const RunEntr
   add_new(alike[1]->holds, {"shows that the smaller ones are whole"});
 }
 
-void rank_by_names(Series& series) {
-  for (const auto& [metric, first] : parse_name(base_name(series.entries[0].name)).scores) {
+void rank_by(const Metrics& scores, std::string_view holders, Series& series) {
+  for (const auto& [metric, score] : scores) {
     const std::optional<Mode> mode = customary_mode(metric);
     // ignite and others negate what should be low.
-    const bool maybe_negated = mode == Mode::min && first < 0;
+    const bool maybe_negated = mode == Mode::min && score < 0;
     if (mode && !maybe_negated) {
       add_new(series.goals, {{metric, *mode}});
     } else {
       series.doubt =
-          fmt::format("the names hold a {}, but not whether lower or higher is better", metric);
+          fmt::format("{} hold a {}, but not whether lower or higher is better", holders, metric);
     }
   }
+}
+
+void rank_by_names(Series& series) {
+  rank_by(parse_name(base_name(series.entries[0].name)).scores, "the names", series);
   // So that it stays the best if a manager takes it over.
   const RunEntry* best = series.best();
   for (RunEntry& entry : series.entries) entry.declared_best |= &entry == best;
