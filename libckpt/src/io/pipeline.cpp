@@ -93,7 +93,7 @@ class Crew {
 }  // namespace
 
 Batches::Batches(std::vector<std::uint64_t> sizes, std::size_t piece_size)
-    : sizes_(std::move(sizes)), piece_size_(piece_size) {
+    : sizes_(std::move(sizes)), piece_size_(piece_size), batch_size_(kPiecesPerBatch * piece_size) {
   starts_.reserve(sizes_.size() + 1);
   starts_.push_back(0);
   for (const std::uint64_t size : sizes_) {
@@ -105,14 +105,17 @@ Batches::Batches(std::vector<std::uint64_t> sizes, std::size_t piece_size)
   }
 }
 
-std::size_t Batches::count() const {
-  return ceil_div(starts_.back(), kPiecesPerBatch * piece_size_);
+std::size_t Batches::count() const { return ceil_div(starts_.back(), batch_size_); }
+
+void Batches::span_huge_pages() {
+  constexpr std::size_t kSpan = 4 << 20;
+  if (total_bytes_ >= kMostDefaultThreads * kSpan) batch_size_ = std::max(batch_size_, kSpan);
 }
 
 void Batches::list_pieces(std::size_t batch, std::vector<Piece>& out) const {
   out.clear();
-  const std::uint64_t begin = batch * kPiecesPerBatch * piece_size_;
-  const std::uint64_t end = begin + kPiecesPerBatch * piece_size_;
+  const std::uint64_t begin = batch * batch_size_;
+  const std::uint64_t end = begin + batch_size_;
   std::size_t item = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1;
   for (; item < sizes_.size() && starts_[item] < end; ++item) {
     const std::uint64_t start = starts_[item];
@@ -220,13 +223,16 @@ void read_into(std::span<const Transfer> transfers, const Work& work) {
     }
     sizes.push_back(source->size());
   }
-  const io::Batches batches(std::move(sizes));
-  const auto read = batches.outgrow_caches() ? &Source::read_past_caches : &Source::read;
+  io::Batches batches(std::move(sizes));
+  // What comes from a pipe would have to wait for the threads that are behind.
+  if (std::ranges::all_of(transfers, &Source::rereadable, &Transfer::source))
+    batches.span_huge_pages();
   io::run_batches(batches, work, [&](io::Pieces pieces, Buffer&) {
-    for (const auto& [item, offset, size] : pieces) {
-      const Source& source = *transfers[item].source;
-      const MutableBytes out = transfers[item].destination.subspan(offset, size);
-      naming_path(transfers[item].path, [&, at = offset] { (source.*read)(at, out); });
+    for (const io::Piece& piece : pieces) {
+      const Transfer& transfer = transfers[piece.item];
+      naming_path(transfer.path, [&] {
+        transfer.source->read(piece.offset, transfer.destination.subspan(piece.offset, piece.size));
+      });
     }
   });
 }

@@ -31,7 +31,8 @@ class Batches {
 
   std::size_t count() const;
   std::uint64_t total_bytes() const { return total_bytes_; }
-  bool outgrow_caches() const { return total_bytes_ > 32 << 20; }
+  // For filling new memory: two threads that fault in the same huge page would both clear it.
+  void span_huge_pages();
   // Replaces the contents of `out`.
   void list_pieces(std::size_t batch, std::vector<Piece>& out) const;
 
@@ -39,7 +40,7 @@ class Batches {
   std::vector<std::uint64_t> sizes_;
   // Where each item starts on a scale that counts bytes and a fixed cost for each item.
   std::vector<std::uint64_t> starts_;
-  std::size_t piece_size_;
+  std::size_t piece_size_, batch_size_;
   std::uint64_t total_bytes_ = 0;
 };
 

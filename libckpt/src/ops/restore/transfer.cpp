@@ -13,6 +13,7 @@ namespace {
 
 // Each copy to a device has a fixed cost, so those are larger than what fits the cache.
 constexpr std::size_t kDevicePieceSize = 1 << 20;
+constexpr std::uint64_t kCacheSize = 32 << 20;
 
 struct Job {
   SourcePtr source;
@@ -59,8 +60,8 @@ void buffer_overlaps(std::vector<Job>& jobs) {
   }
 }
 
-void run_piece(Job& job, DType dtype, const io::Piece& piece, bool is_large, Buffer& scratch) {
-  if (job.memory && is_large && !job.search) {
+void run_piece(Job& job, DType dtype, const io::Piece& piece, bool past_caches, Buffer& scratch) {
+  if (job.memory && past_caches && !job.search) {
     job.source->read_past_caches(piece.offset, {job.memory + piece.offset, piece.size});
     return;
   }
@@ -80,14 +81,19 @@ void run(std::span<const Fill> fills, std::vector<Job>& jobs, const Work& work) 
     sizes.push_back(job.source->size());
     if (job.destination && !job.destination->place().device.empty()) piece_size = kDevicePieceSize;
   }
-  const io::Batches batches(std::move(sizes), piece_size);
+  io::Batches batches(std::move(sizes), piece_size);
+  const auto is_new = [](const Fill& fill) {
+    return fill.fresh && fill.stored.tensor().source->rereadable();
+  };
+  if (std::ranges::any_of(fills, is_new)) batches.span_huge_pages();
   io::run_batches(batches, work, [&](io::Pieces pieces, Buffer& scratch) {
     for (const io::Piece& piece : pieces) {
       const Fill& fill = fills[piece.item];
       const DType dtype = fill.destination.tensor().dtype;
-      naming_path(fill.path, [&] {
-        run_piece(jobs[piece.item], dtype, piece, batches.outgrow_caches(), scratch);
-      });
+      // New memory is in the caches already, where the kernel cleared it.
+      const bool past_caches = !fill.fresh && batches.total_bytes() > kCacheSize;
+      naming_path(fill.path,
+                  [&] { run_piece(jobs[piece.item], dtype, piece, past_caches, scratch); });
     }
   });
   for (const Fill& fill : fills)
