@@ -33,7 +33,7 @@ ssize_t InterceptedDisk::write(int fd, Bytes bytes) {
   return intercept({"write", [&] { return System::write(fd, bytes); }, fd});
 }
 int InterceptedDisk::fsync(int fd) {
-  return intercept({"fsync", [&] { return System::fsync(fd); }, fd});
+  return intercept({"fsync", [&] { return HastyDisk::fsync(fd); }, fd});
 }
 int InterceptedDisk::flock(int fd, int operation) {
   return intercept({"flock", [&] { return System::flock(fd, operation); }, fd});
@@ -94,8 +94,7 @@ void Image::write_to(const fs::path& directory) const {
   }
 }
 
-VolatileDisk::VolatileDisk(fs::path root, int skipped_sync)
-    : root_(std::move(root)), skipped_sync_(skipped_sync) {
+VolatileDisk::VolatileDisk(fs::path root, LostSync lost) : root_(std::move(root)), lost_(lost) {
   observe(root_);
   for (auto& [number, inode] : inodes_) make_durable(inode);
 }
@@ -166,9 +165,13 @@ std::set<Image> VolatileDisk::present_images() {
 }
 
 ssize_t VolatileDisk::around(const Call& call) {
+  if (call.name == "fsync" && syncs_++ == lost_.number) {
+    errno = lost_.error;
+    return lost_.error == 0 ? 0 : -1;
+  }
   const ssize_t result = call.run();
   const int error = errno;
-  if (call.name == "fsync" && syncs_++ != skipped_sync_) {
+  if (call.name == "fsync") {
     struct stat status{};
     ::fstat(call.fd, &status);
     make_durable(inodes_.at(status.st_ino));

@@ -12,8 +12,14 @@
 
 namespace ckpt::test {
 
+// Never waits for the real disk, which keeps its power.
+class HastyDisk : public io::System {
+ public:
+  int fsync(int) override { return 0; }
+};
+
 // Passes every call through around().
-class InterceptedDisk : public io::System {
+class InterceptedDisk : public HastyDisk {
  public:
   int open(const char* path, int flags, mode_t mode) override;
   int close(int fd) override;
@@ -84,8 +90,13 @@ struct Image {
 // was last synced, and each entry changed since its directory was synced is either old or new.
 class VolatileDisk final : public InterceptedDisk {
  public:
-  // The sync with the number `skipped_sync`, counting from 0, does nothing.
-  explicit VolatileDisk(std::filesystem::path root, int skipped_sync = -1);
+  // The sync with that number, counting from 0, does nothing. It fails if there is an errno.
+  struct LostSync {
+    int number = -1;
+    int error = 0;
+  };
+
+  VolatileDisk(std::filesystem::path root, LostSync lost);
   ~VolatileDisk() override;
 
   int sync_count() const { return syncs_; }
@@ -107,7 +118,7 @@ class VolatileDisk final : public InterceptedDisk {
   std::vector<Image> images_of(ino_t number, const std::filesystem::path& path) const;
 
   std::filesystem::path root_;
-  int skipped_sync_;
+  LostSync lost_;
   int syncs_ = 0;
   std::map<ino_t, Inode> inodes_;
   std::set<Image> images_;

@@ -1,1 +1,1 @@
-unit_test_sources += files('disks.cpp', 'faults_test.cpp')
+unit_test_sources += files('disks.cpp', 'faults_test.cpp', 'jobs.cpp')
