@@ -4,6 +4,7 @@
 
 #include "codec/block.h"
 #include "container/node_table.h"
+#include "container/records.h"
 #include "samples.h"
 
 namespace ckpt::test {
@@ -159,8 +160,7 @@ void expect_detected(const std::string& bytes, std::size_t position) {
   })) << position;
 }
 
-TEST(Damage, EveryFlippedByteAndEveryTruncationIsDetected) {
-  const std::string bytes = saved(small_tree());
+void expect_all_damage_detected(const std::string& bytes) {
   ASSERT_FALSE(is_reported_damaged([&] { return open(own(bytes), "a", {.thorough = true}); }));
   for (std::size_t position = 0; position < bytes.size(); ++position) {
     std::string flipped = bytes;
@@ -169,6 +169,30 @@ TEST(Damage, EveryFlippedByteAndEveryTruncationIsDetected) {
     expect_detected(bytes.substr(0, position), position);
   }
   expect_detected(bytes + '\0', bytes.size());
+}
+
+std::string written_in_pieces(const Map& tree) {
+  std::string bytes;
+  Writer writer(std::make_unique<StringOutput>(bytes));
+  for (const auto& [key, value] : tree) writer.add({key}, value);
+  writer.commit();
+  return bytes;
+}
+
+TEST(Damage, EveryFlippedByteAndEveryTruncationIsDetected) {
+  expect_all_damage_detected(saved(small_tree()));
+}
+
+TEST(Damage, SoItIsInAFileOfSeveralFragments) {
+  expect_all_damage_detected(written_in_pieces(
+      {{"a", float_tensor(random_floats(50, 1))}, {"step", 1}, {"b", float_tensor({1, 2})}}));
+}
+
+TEST(Damage, SoItIsInAFileWithPredictedChunks) {
+  const std::vector<float> values = random_floats(2048, 1);
+  const std::string bytes = saved(Map{{"a", float_tensor(values)}, {"b", float_tensor(values)}});
+  ASSERT_TRUE(container::parse_file_header(bytes).references);
+  expect_all_damage_detected(bytes);
 }
 
 TEST(Damage, AChunkOfAnotherCheckpointInTheRightPlaceIsDetected) {
@@ -291,6 +315,28 @@ TEST(Pipe, CanBeReadOutOfOrderBeyondWhatMemoryHolds) {
   EXPECT_TRUE(same_tree(opened.root[1], tree[1]));
   EXPECT_TRUE(same_tree(opened.root[0], tree[0]));
   opened.audit();
+}
+
+TEST(Limits, AWriterPublishesNothingThatIsPastThemOnlyAsAWhole) {
+  Node doubled = 1;
+  for (int level = 0; level < 22; ++level) doubled = Node::list({doubled, doubled});
+  Map parts{{0, doubled}, {1, doubled}};
+  EXPECT_EQ(open(own(written_in_pieces(parts)), "a").root.map().size(), 2U);
+  parts.set(2, doubled);
+  EXPECT_TRUE(fails_with(ErrorKind::limit, "memory: its shared references multiply",
+                         [&] { written_in_pieces(parts); }));
+
+  Node deep;
+  for (int level = 0; level < 1990; ++level) deep = Node::list({deep});
+  const ScratchDirectory directory;
+  Writer writer(directory / "a.ckz");
+  EXPECT_TRUE(fails_with(ErrorKind::mismatch, "at most 64 keys",
+                         [&] { writer.add(std::vector<Node>(65, 0), 1); }));
+  EXPECT_TRUE(fails_with(ErrorKind::limit, "nested", [&] {
+    writer.add(std::vector<Node>(64, 0), deep);
+    writer.commit();
+  }));
+  EXPECT_TRUE(directory.names().empty());
 }
 
 TEST(Limits, DeepAndMultiplyingTreesAreRefused) {

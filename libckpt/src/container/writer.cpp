@@ -3,6 +3,7 @@
 #include "container/base.h"
 #include "container/encoder.h"
 #include "core/fail.h"
+#include "core/graph.h"
 
 namespace ckpt {
 namespace {
@@ -40,7 +41,10 @@ class Writer::State {
 
   void add(const Fragment& fragment) {
     claim(fragment.keys);
-    writing([&] { encoder_->add(fragment); });
+    writing([&] {
+      read_back(fragment);
+      encoder_->add(fragment);
+    });
   }
 
   void begin_tensor(const std::vector<Node>& keys, Tensor tensor) {
@@ -48,7 +52,10 @@ class Writer::State {
     tensor.source = std::make_shared<Promised>(size);
     const Fragment fragment{keys, std::move(tensor)};
     claim(keys);
-    writing([&] { encoder_->announce(fragment); });
+    writing([&] {
+      read_back(fragment);
+      encoder_->announce(fragment);
+    });
     awaited_ = size;
   }
 
@@ -78,6 +85,7 @@ class Writer::State {
   void commit() {
     require_between_tensors();
     writing([&] {
+      require_within_limits(as_read_.root());
       encoder_->finish();
       output_->commit();
     });
@@ -104,6 +112,12 @@ class Writer::State {
     naming_file(name_, [&] { Fragment{keys, true}.place_in(places_); });
   }
 
+  // The limits hold for the whole tree, so it is built as a reader would, without tensors' bytes.
+  void read_back(const Fragment& fragment) {
+    as_read_.add(fragment.encode([](const Tensor&) { return 0; }),
+                 [](std::uint32_t, const container::BlobShape&) { return nullptr; });
+  }
+
   // Part of a record may have gone out, so after a failure the file is abandoned.
   template <class Action>
   void writing(const Action& action) {
@@ -124,6 +138,7 @@ class Writer::State {
   std::unique_ptr<OutputStream> output_;
   std::optional<container::Encoder> encoder_;
   Node places_ = Map();
+  container::TreeBuilder as_read_;
   std::uint64_t awaited_ = 0;
   Buffer partial_;
 };
