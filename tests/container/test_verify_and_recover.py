@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from support.trees import assert_same_tree
+
+import libckpt
 
 
 @pytest.fixture
@@ -61,6 +64,39 @@ def test_recover_saves_the_intact_tensors_and_lists_the_rest(ckpt, saved, weight
     assert_same_tree(torch.load(tmp_path / "rest.pt"), weights)
 
 
+def quantized(values):
+    zeros = torch.zeros(len(values), dtype=torch.long)
+    return torch.quantize_per_channel(values, values.abs().double(), zeros, 0, torch.qint8)
+
+
+MADE_OF_PARTS = {
+    "sparse": lambda values: values.to_sparse(),
+    "sparse parameter": lambda values: torch.nn.Parameter(values.to_sparse()),
+    "quantized": quantized,
+    "text": lambda values: np.array([str(value) for value in values.tolist()]),
+}
+
+
+@pytest.mark.parametrize("kind", MADE_OF_PARTS)
+def test_a_tensor_that_lost_a_part_goes_whole_so_that_the_rest_loads(ckpt, tmp_path, weights, kind):
+    whole, rest = tmp_path / "a.ckz", tmp_path / "rest.ckz"
+    made = MADE_OF_PARTS[kind](weights["first"])
+    libckpt.save({"made": made, "list": [made, 1], "kept": torch.arange(3)}, whole)
+    damage_the_middle(whole)
+    report = ckpt("recover", whole, rest, status=1).stdout
+    assert report.splitlines()[:-1] == ["lost made", "lost list/0"]
+    assert_same_tree(libckpt.load(rest), {"list": [None, 1], "kept": torch.arange(3)})
+
+
+def test_a_tensor_is_recovered_without_a_damaged_one_that_hangs_on_it(ckpt, tmp_path, weights):
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.main_grad = weights["first"]
+    libckpt.save({"weight": weight}, tmp_path / "a.ckz")
+    damage_the_middle(tmp_path / "a.ckz")
+    ckpt("recover", tmp_path / "a.ckz", tmp_path / "rest.ckz", status=1)
+    assert_same_tree(libckpt.load(tmp_path / "rest.ckz"), {"weight": weight})
+
+
 def test_inspect_tells_what_was_lost_in_recovery(ckpt, tmp_path, weights):
     torch.save(
         {"model": weights, "optimizer": {"state": {}, "param_groups": []}}, tmp_path / "a.pt"
@@ -88,3 +124,11 @@ def test_recover_never_overwrites_and_reads_only_ckz(ckpt, saved, tmp_path):
     assert "already exists" in ckpt("recover", saved, saved, status=2).stderr
     refusal = ckpt("recover", saved.with_suffix(".pt"), tmp_path / "b.ckz", status=2).stderr
     assert "not a ckz file" in refusal
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_what_is_recovered_from_a_private_file_is_private(ckpt, saved, tmp_path, by_name):
+    saved.chmod(0o600)
+    with saved.open("rb") as file:
+        ckpt("recover", saved if by_name else "-", tmp_path / "b.ckz", stdin=file, umask=0o022)
+    assert (tmp_path / "b.ckz").stat().st_mode & 0o777 == 0o600

@@ -13,7 +13,6 @@ namespace ckpt {
 namespace {
 
 using io::Path;
-using std::filesystem::perms;
 
 // Lets a last check stop the commit, and counts the bytes.
 class CheckedOutput final : public OutputStream {
@@ -65,18 +64,6 @@ std::vector<Path> files_in_the_way(const Conversion& conversion, const ConvertOp
   return files;
 }
 
-perms permissions_like(const Path& source, std::vector<Path> files) {
-  files.push_back(source);
-  auto allowed = perms(0666);
-  for (const Path& file : files) {
-    const std::optional<io::Status> status = ops::source_status(file);
-    if (!status || status->type == io::Status::Type::other) continue;
-    // A read-only source still gives a result that its owner can change.
-    allowed &= status->permissions | perms::owner_read | perms::owner_write;
-  }
-  return allowed;
-}
-
 Checkpoint open_source(const Conversion& conversion, const ConvertOptions& options) {
   const bool unchanged = options.edits.empty() && options.base.empty();
   OpenOptions opening{.thorough = true,
@@ -126,7 +113,7 @@ Converted convert(const Conversion& conversion, const ConvertOptions& options) {
 
   const SaveOptions saving{.format = conversion.format,
                            .replace = options.replace,
-                           .permissions = permissions_like(conversion.source, source.files),
+                           .permissions = ops::permissions_like(conversion.source, source.files),
                            .base = options.base,
                            .work = options.work};
   Converted converted{.destination = destination, .tensor_count = written.size()};

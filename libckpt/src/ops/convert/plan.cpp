@@ -71,10 +71,24 @@ void require_consistent(const ConvertOptions& options) {
   }
 }
 
+// What the path leads to through links; for "-", what standard input is connected to.
+std::optional<io::Status> source_status(const Path& source) {
+  return io::status_of(source == "-" ? "/dev/stdin" : source);
+}
+
 }  // namespace
 
-std::optional<io::Status> ops::source_status(const Path& source) {
-  return io::status_of(source == "-" ? "/dev/stdin" : source);
+std::filesystem::perms ops::permissions_like(const Path& source, std::vector<Path> files) {
+  using std::filesystem::perms;
+  files.push_back(source);
+  auto allowed = perms(0666);
+  for (const Path& file : files) {
+    const std::optional<io::Status> status = source_status(file);
+    if (!status || status->type == io::Status::Type::other) continue;
+    // A read-only source still gives a result that its owner can change.
+    allowed &= status->permissions | perms::owner_read | perms::owner_write;
+  }
+  return allowed;
 }
 
 void ops::require_distinct(std::span<const Path> sources, const Path& destination) {

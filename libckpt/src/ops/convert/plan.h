@@ -1,11 +1,14 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "io/file.h"
 
 namespace ckpt::ops {
 
-// What the path leads to through links; for "-", what standard input is connected to.
-std::optional<io::Status> source_status(const io::Path& source);
+// For a copy of `source`, which has these files: that of a private checkpoint is private too.
+std::filesystem::perms permissions_like(const io::Path& source, std::vector<io::Path> files);
 
 // Throws if writing `destination` would replace one of `sources`, under any name.
 void require_distinct(std::span<const io::Path> sources, const io::Path& destination);

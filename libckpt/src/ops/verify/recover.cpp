@@ -1,12 +1,14 @@
 #include <ckpt/recover.h>
 #include <ckpt/walk.h>
 
-#include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "container/salvage.h"
 #include "core/fail.h"
+#include "core/graph.h"
 #include "io/input.h"
+#include "ops/convert/plan.h"
 
 namespace ckpt {
 namespace {
@@ -17,22 +19,47 @@ SourcePtr whole_file(const std::filesystem::path& path) {
   return io::spool(*open_stream(path), {});
 }
 
+using Paths = std::set<std::string>;
+
+bool has_any_within(const Paths& paths, const std::string& parent) {
+  const auto first = paths.lower_bound(parent + '/');
+  return first != paths.end() && first->starts_with(parent + '/');
+}
+
+// A quantized tensor is nothing without its scales, nor a sparse one without its indices.
+bool is_lost(const std::string& path, const Node& node, const Paths& damaged) {
+  if (node.is(Kind::tensor)) {
+    return damaged.contains(path) ||
+           has_any_within(damaged, join_path(path, "~attributes/quantization"));
+  }
+  if (!node.is(Kind::object)) return false;
+  const std::string& module = node.object().module;
+  const bool makes_a_tensor = module.starts_with("torch._") || module == "numpy";
+  return makes_a_tensor && has_any_within(damaged, join_path(path, "~arguments"));
+}
+
 // The tree is ours alone, so it is changed in place.
-void drop_tensors(Node& root, const std::unordered_set<const void*>& lost) {
-  const auto is_lost = [&](const Node& node) { return lost.contains(node.identity()); };
-  walk(root, [&](const std::string&, Node node) {
-    if (node.is(Kind::object)) node = Node(node.object().state);
-    if (!node.is(Kind::map)) return true;
-    Map kept;
-    kept.type = node.map().type;
-    for (const auto& [key, value] : node.map()) {
-      if (!is_lost(value)) kept.set(key, value);
+void drop(Node& root, const std::unordered_set<const void*>& lost) {
+  const auto is_gone = [&](const Node& node) { return lost.contains(node.identity()); };
+  const auto drop_from = [&](Node node) {
+    if (node.is(Kind::map)) {
+      Map kept;
+      kept.type = node.map().type;
+      for (const auto& [key, value] : node.map()) {
+        if (!is_gone(key) && !is_gone(value)) kept.set(key, value);
+      }
+      node.map() = std::move(kept);
     }
-    node.map() = std::move(kept);
+    for_each_edge(node, [&](Node& edge) {
+      if (is_gone(edge)) edge = Node();
+    });
+  };
+  if (is_gone(root)) root = Node();
+  walk(root, [&](const std::string&, const Node& node) {
+    drop_from(node);
+    if (node.is(Kind::object)) drop_from(node.object().state);  // Its entries are the children.
     return true;
   });
-  root =
-      replace_tensors(root, [&](const Node& tensor) { return is_lost(tensor) ? Node() : tensor; });
 }
 
 }  // namespace
@@ -44,32 +71,26 @@ Recovery recover(const std::filesystem::path& path, const std::filesystem::path&
   });
   Checkpoint& checkpoint = found.checkpoint;
   Recovery recovery{.tree_is_whole = found.tree_is_whole};
-  std::unordered_set<std::string> damaged;
+  Paths damaged;
   for (const Error& error : verify(checkpoint, work).damage) damaged.insert(error.path());
 
   std::unordered_set<const void*> lost;
   std::vector<Node> lost_paths;
-  for (const NamedTensor& named : tensors(checkpoint.root)) {
-    // A quantized tensor is nothing without the scales among its attributes.
-    const bool is_lost = std::ranges::any_of(tensors(named.node), [&](const NamedTensor& part) {
-      return damaged.contains(join_path(named.path, part.path));
-    });
-    if (!is_lost) continue;
-    lost.insert(named.node.identity());
-    recovery.lost.push_back(named.path);
-    lost_paths.emplace_back(named.path);
-  }
-  drop_tensors(checkpoint.root, lost);
+  walk(checkpoint.root, [&](const std::string& place, const Node& node) {
+    if (!is_lost(place, node, damaged)) return true;
+    lost.insert(node.identity());
+    recovery.lost.push_back(place);
+    lost_paths.emplace_back(place);
+    return false;
+  });
+  drop(checkpoint.root, lost);
   recovery.saved_count = tensors(checkpoint.root).size();
   if (recovery.lost_anything()) {
     checkpoint.metadata.set(kRecoveredKey, Map{{"lost", Node::list(std::move(lost_paths))},
                                                {"tree_is_whole", recovery.tree_is_whole}});
   }
-  SaveOptions options{.replace = false, .work = work};
-  // The copy of a private file is private too.
-  if (const auto source = io::status_of(path))
-    options.permissions &= source->permissions | std::filesystem::perms::owner_write;
-  save(checkpoint, destination, options);
+  save(checkpoint, destination,
+       {.replace = false, .permissions = ops::permissions_like(path, {}), .work = work});
   return recovery;
 }
 
