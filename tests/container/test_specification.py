@@ -4,11 +4,13 @@ import re
 import struct
 from pathlib import Path
 
+import msgpack
 import pytest
 import torch
 import xxhash
 from container import plain_reader
 from container.features import FEATURES, state
+from limits import crafted
 from support.trees import tensor_bytes
 
 
@@ -77,3 +79,21 @@ def test_a_newer_file_is_refused_as_such(ckpt, run, tmp_path, offset, value, cau
 def test_unknown_optional_flags_are_ignored(ckpt, run, tmp_path):
     flagged = with_header_field(run / "0.ckz", 16, 0x8001, tmp_path / "flagged.ckz")
     assert "ok" in ckpt("verify", flagged).stdout
+
+
+def test_unknown_records_and_keys_are_checked_and_skipped(ckpt, tmp_path):
+    table = crafted.ladder(2, 2, ["a"])
+    prologue = {"later": [1], "metadata": crafted.EMPTY_MAP}
+    file = crafted.with_record(crafted.ckz_start(), b"P", msgpack.packb(prologue))
+    file = crafted.with_record(crafted.with_record(file, b"X", b"before"), b"T", table)
+    index = prologue | {"fragments": [[table, len(file)]], "blobs": b"", "chunks": b""}
+    file = crafted.with_index(crafted.with_record(file, b"X", b"after"), msgpack.packb(index))
+    later, plain = tmp_path / "later.ckz", tmp_path / "plain.ckz"
+    plain.write_bytes(crafted.ckz(table))
+    later.write_bytes(file)
+    ckpt("diff", later, plain)
+    flipped = [file.replace(word, word.upper()) for word in (b"before", b"after")]
+    for data, status in [(file, 0), (flipped[0], 1), (flipped[1], 1)]:
+        later.write_bytes(data)
+        ckpt("verify", later, status=status)
+        ckpt("verify", "-", input=data, text=False, status=status)

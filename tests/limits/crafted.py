@@ -8,7 +8,7 @@ import zlib
 import msgpack
 import xxhash
 
-LIST, TUPLE, MAP = 1, 2, 4  # The tags of a node table's rows.
+LIST, TUPLE, MAP, TENSOR = 1, 2, 4, 6  # The tags of a node table's rows.
 EMPTY_MAP = msgpack.packb([[1], [MAP, None]])
 MIB = 1 << 20
 
@@ -40,6 +40,22 @@ def ckz(*tables, base=None):
         file = with_record(file, b"T", table)
         fragments.append([table, len(file)])
     index = prologue | {"fragments": fragments, "blobs": b"", "chunks": b""}
+    return with_index(file, msgpack.packb(index))
+
+
+def ckz_of_chunks(*chunks, flags=0):
+    """A list of tensors of one zero byte. Each chunk is given from its reference on."""
+    cells = [[4 + blob] for blob in range(len(chunks))]
+    tensors = [[TENSOR, "uint8", [1], blob, None] for blob in range(len(chunks))]
+    table = msgpack.packb([[1], [TUPLE, [2], [3]], [TUPLE], [LIST, *cells], *tensors])
+    prologue, digest = {"metadata": EMPTY_MAP}, xxhash.xxh3_128_digest(b"\0")
+    file = with_record(with_record(ckz_start(flags), b"P", msgpack.packb(prologue)), b"T", table)
+    blobs = (xxhash.xxh3_128_digest(digest) + b"\0") * len(chunks)
+    index = prologue | {"fragments": [[table, len(file)]], "blobs": blobs, "chunks": b""}
+    for blob, chunk in enumerate(chunks):
+        payload = struct.pack("<II", blob, 0) + digest + chunk
+        file = with_record(file, b"C", payload)
+        index["chunks"] += struct.pack("<I", len(payload)) + digest[:4]
     return with_index(file, msgpack.packb(index))
 
 

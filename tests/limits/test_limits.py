@@ -3,9 +3,11 @@
 import gzip
 import io
 import json
+import os
 import pickle
 import resource
 import struct
+import zipfile
 
 import msgpack
 import pytest
@@ -13,6 +15,9 @@ import torch
 import zstandard
 from limits import crafted
 from limits.crafted import MIB, ckz, ladder, mpk, pickled_ladder, zipped
+from support import runs
+
+import libckpt
 
 DEEP = 100_000
 NESTED = "more than 2000 levels"
@@ -68,6 +73,14 @@ def overlapping_zip():
     return zipped({"a.npy": array}, list_again)
 
 
+def overstated_zip():
+    def declare_huge(archive):
+        entry = archive.getinfo("a.npy")
+        entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, 1 << 31
+
+    return zipped({"a.npy": bytes(1000)}, declare_huge)
+
+
 def saved(tree):
     buffer = io.BytesIO()
     torch.save(tree, buffer)
@@ -80,7 +93,11 @@ def copying_pickle():
 
 
 def tensor_table(shape):
-    rows = [[crafted.TUPLE, [2], [3]], [crafted.TUPLE], [6, "uint8", shape, None, None]]
+    rows = [
+        [crafted.TUPLE, [2], [3]],
+        [crafted.TUPLE],
+        [crafted.TENSOR, "uint8", shape, None, None],
+    ]
     return msgpack.packb([[1], *rows])
 
 
@@ -105,6 +122,10 @@ PAST_A_LIMIT = {
     "shared.npy": (lambda: object_array(pickled_ladder(100, 2)), MULTIPLIED),
     "shared-text.pkl": (lambda: pickle.dumps(["x" * MIB] * 10_000), "paths and text add up"),
     "copies.pkl": (copying_pickle, "times its own size"),
+    "long-name.pkl": (lambda: b"\x80\x02cm\n" + b"n" * 1025 + b"\n)R.", "more than 1024 bytes"),
+    "long-number.pkl": (lambda: b"\x80\x02L" + b"1" * MIB + b"L\n.", "has no end"),
+    "long-number.json": (lambda: burn_json(b"0." + b"1" * MIB), "malformed"),
+    "expansion.npz": (overstated_zip, "impossible size"),
     "broadcast.pt": (lambda: saved(torch.ones(1).expand(1 << 40)), "expand by more than"),
     "overlap.npz": (overlapping_zip, "zip directory"),
     "rank.ckz": (lambda: ckz(tensor_table([1] * 65)), "the limit is 64"),
@@ -141,6 +162,55 @@ def test_input_past_a_limit_is_refused(ckpt, tmp_path, name):
         assert piped.stdout == b""
         ckpt("recover", file, tmp_path / "out.ckz", **capped)
     file.unlink()
+
+
+def copy_of(blob):
+    return struct.pack("<IB", blob, 1)
+
+
+def chain(steps):
+    return crafted.ckz_of_chunks(bytes(7), *map(copy_of, range(steps)), flags=1)
+
+
+def nested_planes(depth):
+    """Shifted planes, each the high part of the last. The low bits and the innermost are 0."""
+    return crafted.ckz_of_chunks(bytes(5) + b"\1" + b"\3\1\1\0" * depth + b"\1\0")
+
+
+@pytest.mark.parametrize(
+    ("make", "most", "words"), [(chain, 6, "too long"), (nested_planes, 16, "does not decode")]
+)
+def test_chunks_are_read_up_to_their_limits(ckpt, tmp_path, make, most, words):
+    file = tmp_path / "a.ckz"
+    file.write_bytes(make(most))
+    ckpt("verify", file)
+    file.write_bytes(make(most + 1))
+    assert words in ckpt("verify", file, status=1, preexec_fn=cap).stderr
+
+
+def test_a_loop_of_references_ends(ckpt, tmp_path):
+    (tmp_path / "a.ckz").write_bytes(crafted.ckz_of_chunks(copy_of(1), copy_of(0), flags=1))
+    assert "too long" in ckpt("verify", tmp_path / "a.ckz", status=1, preexec_fn=cap).stderr
+
+
+def test_a_distributed_list_cannot_be_mostly_absent(ckpt, tmp_path):
+    libckpt.save({"a": torch.ones(1)}, tmp_path / "__0_0.ckz")
+    chunk = {"file": "__0_0.ckz", "key": "a", "offsets": (0,), "sizes": (1,)}
+    item = {"path": ("a", 1 << 40), "dtype": "float32", "shape": (1,), "chunks": [chunk]}
+    libckpt.save({"a": item}, tmp_path / ".metadata")
+    assert "lack more than 1000000" in ckpt("inspect", tmp_path, status=2, preexec_fn=cap).stderr
+
+
+def test_huge_files_beside_checkpoints_are_not_read(ckpt, tmp_path):
+    runs.write(tmp_path, {"checkpoint-1/trainer_state.json": "{}", "run/latest": "model_1.pt"})
+    libckpt.save(runs.state(), tmp_path / "checkpoint-1/model.safetensors")
+    runs.save(tmp_path / "run", "model_1.pt", "model_2.pt")
+    for name in ("checkpoint-1/trainer_state.json", "run/latest"):
+        os.truncate(tmp_path / name, 3 << 30)
+    capped = {"preexec_fn": cap}
+    refusal = ckpt("inspect", tmp_path / "checkpoint-1", status=2, **capped).stderr
+    assert "trainer_state.json: is larger than the limit" in refusal
+    assert runs.removed(ckpt.json("gc", tmp_path / "run", "--keep", 1, **capped)) == {"model_1.pt"}
 
 
 @pytest.mark.parametrize("to", ["ckz", "pt", "safetensors", "npz", "mpk", "json.gz", "bpk"])

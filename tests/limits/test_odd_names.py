@@ -7,6 +7,8 @@ import pytest
 from limits import crafted
 from support.runs import names, removed, save, write
 
+import libckpt
+
 ODD = "my run [é]*? {a,b} 模型"
 
 
@@ -23,6 +25,9 @@ def test_bases_and_shards_stay_in_their_directory(ckpt, tmp_path, name):
     derived, index = tmp_path / "run/b.ckz", tmp_path / "run/model.safetensors.index.json"
     derived.write_bytes(crafted.ckz(base=name))
     index.write_text(json.dumps({"weight_map": {"w": name}}))
+    chunk = {"file": name, "key": "a"}
+    libckpt.save({"a": {"chunks": [chunk]}}, tmp_path / "run/inner/.metadata")
+    assert "outside it" in ckpt("inspect", tmp_path / "run/inner", status=2).stderr
     assert "not a file name" in ckpt("inspect", derived, status=2).stderr
     assert "outside its directory" in ckpt("inspect", index, status=2).stderr
 
