@@ -1,4 +1,4 @@
-"""A state that calls for every feature of the ckz format."""
+"""A state that calls for each of the ckz format's ways to code a chunk."""
 
 import torch
 
@@ -8,8 +8,9 @@ FEATURES = {
     *(f"predictor {n}" for n in range(5)),
     *(f"tier of {n}" for n in (1, 2, 3)),
     *(f"width {n}" for n in (0, 1, 2, 4, 8)),
-    *(f"{flag} {n}" for flag in ("compressed", "in base") for n in (0, 1)),
-    "sparse",
+    *(f"predictor 2 from {place}" for place in ("this file", "the base")),
+    *(f"record {kind}" for kind in ("P", "T compressed", "C", "I compressed", "E")),
+    "sparse of 4",
 }
 
 

@@ -66,6 +66,7 @@ def plane(stream, n):
         return np.frombuffer(zstandard.decompress(stream.read(take_u32(stream)), n), np.uint8)
     b = stream.read(1)[0]
     if method == 3:
+        used[f"shifted by {b}"] += 1
         return fields(stream, n, b) | (plane(stream, n) << b)
     assert method == 4
     used[f"tier of {b}"] += 1
@@ -88,7 +89,7 @@ def decode_block(coded, size):
     n = kept = size // width
     present = np.ones(n, bool)
     if first & 0x20:
-        used["sparse"] += 1
+        used[f"sparse of {width}"] += 1
         kept = take_u32(stream)
         present = fields(stream, n, 1) == 0
     elements = np.zeros((n, width), np.uint8)
@@ -96,6 +97,7 @@ def decode_block(coded, size):
         elements[present, p] = plane(stream, kept)
     assert not stream.read()
     if first & 0x10:
+        used[f"float of {width}"] += 1
         a = elements[:, -1].copy()
         if width == 1:
             elements[:, 0] = ((a & 1) << 7) | (a >> 1)
@@ -108,6 +110,7 @@ def decode_block(coded, size):
 
 def undo_prediction(residuals, predictor, reference, dtype):
     bits = max(8, bits_of(dtype) // (2 if dtype.startswith("complex") else 1))
+    used[f"residuals of {dtype}"] += 1
     unsigned = np.dtype(f"<u{bits // 8}")
     if predictor == 2:
         p = np.frombuffer(reference, unsigned)
@@ -140,30 +143,52 @@ class Object:
 def unpack(data):
     def big_integer(kind, value):
         assert kind == 1
+        used["big integer"] += 1
         return int.from_bytes(value, "little", signed=True)
 
     return msgpack.unpackb(data, ext_hook=big_integer, unicode_errors="surrogatepass")
+
+
+def note_row(tag, *rest):
+    used[f"row {tag}"] += 1
+    if tag == 4:
+        used.update(["map with a type"] * (rest[0] is not None))
+        used.update("row as a key" for key in rest[1::2] if isinstance(key, list))
+    if tag == 5:
+        used[f"form {rest[0]}"] += 1
+        parts = zip(("callable", "arguments", "keywords", "state", "items"), rest[3:], strict=False)
+        used.update(f"object with {name}" for name, part in parts if part is not None)
+    if tag == 6:
+        used["tensor without data" if rest[2] is None else f"dtype {rest[0]}"] += 1
 
 
 def read_table(data, blobs):
     """Maps become dicts without their type. Adds (dtype, size) to `blobs` for each new one."""
     table, made = unpack(data), {}
     for row in table[1:]:
+        note_row(*row)
         if row[0] == 6 and row[3] == len(blobs):
             blobs.append((row[1], math.ceil(math.prod(row[2]) * bits_of(row[1]) / 8)))
+        elif row[0] == 6 and row[3] is not None:
+            used["tie"] += 1
 
     def cell(value):
         if not isinstance(value, list):
+            used[f"scalar {type(value).__name__}"] += 1
             return value
         [number] = value
-        if number not in made:
+        if number in made:
+            used["cycle" if made[number] is None else "shared row"] += 1
+        else:
             made[number] = None  # What a cycle reads as.
             made[number] = node(*table[number])
         return made[number]
 
     def node(tag, *rest):
         if tag == 6:
-            return Tensor(*rest[:3], cell(rest[3]))
+            tensor = Tensor(*rest[:3], cell(rest[3]))
+            used.update(f"attribute {key}" for key in tensor.attributes or ())
+            return tensor
         if tag == 5:
             return Object(rest[0], f"{rest[1]}.{rest[2]}", [cell(part) for part in rest[3:]])
         cells = [cell(value) for value in rest]
@@ -183,9 +208,13 @@ class File:
         assert passes_check(self.data, 0)
         version, self.required, self.optional = struct.unpack_from("<III", self.data, 8)
         assert (version, self.required & ~3) == (1, 0)
+        used.update([f"must understand {self.required}", f"may ignore {self.optional}"])
         [offset] = struct.unpack("<Q", self.record(len(self.data) - 32, "E"))
         self.index = unpack(self.record(offset, "I"))
         self.metadata = read_table(self.index["metadata"], [])
+        used.update(f"metadata {key}" for key in self.metadata)
+        used.update(f"finiteness {value}" for value in self.index["blobs"][16::17])
+        used[f"{min(len(self.index['fragments']), 2)} fragments"] += 1
         if self.required & 2:
             name, identity = self.index["base"]
             self.base = File(Path(path).resolve().with_name(name))
@@ -219,24 +248,28 @@ class File:
         assert passes_check(header, offset)
         stored = self.data[offset + 24 : offset + 24 + length]
         assert xxhash.xxh3_64_intdigest(stored) == digest
-        used[f"compressed {packed}"] += 1
+        used[f"record {expected}{' compressed' * packed}"] += 1
         return zstandard.decompress(stored) if packed else stored
 
-    def block(self, blob, block):
+    def block(self, blob, block, depth=0):
         offset, tag = self.chunks[blob, block]
         payload = self.record(offset, "C")
         *place, digest, reference, flags = struct.unpack_from("<II16sIB", payload)
         assert (place, digest[:4]) == ([blob, block], tag)
         dtype, total = self.blobs[blob]
         size, predictor = min(BLOCK, total - block * BLOCK), flags & 0x7F
-        used[f"predictor {predictor}"] += 1
+        used.update([f"predictor {predictor}", f"chain of {depth}"])
         data = b"" if predictor == 1 else decode_block(payload[29:], size)
         if predictor:
-            used[f"in base {flags >> 7}"] += 1
+            place = "the base" if flags & 0x80 else "this file"
+            used[f"predictor {predictor} from {place}"] += 1
+            used[f"predictor {predictor} in block {block}"] += 1
+            used.update(["later reference"] * (flags < 0x80 and reference > blob))
             assert self.required & (2 if flags & 0x80 else 1)
             shrink = 2 if predictor >= 3 else 1
             start = block * BLOCK // shrink
-            whole = (self.base if flags & 0x80 else self).block(reference, start // BLOCK)
+            holder = self.base if flags & 0x80 else self
+            whole = holder.block(reference, start // BLOCK, depth + 1)
             given = whole[start % BLOCK :][: size // shrink]
             data = given if predictor == 1 else undo_prediction(data, predictor, given, dtype)
         assert h128(data) == digest

@@ -13,3 +13,8 @@ def outline(node, path=""):
     if isinstance(node, dict):
         return [line for key in node for line in outline(node[key], f"{path}/{key!r}")]
     return [f"{path} {hashlib.sha256(ascii(node).encode()).hexdigest()[:16]}"]
+
+
+def assert_as_outlined(tree, directory, name):
+    lines = (directory / "expected.txt").read_text().splitlines()
+    assert outline(tree, name) == [line for line in lines if line.startswith(f"{name}/")]
