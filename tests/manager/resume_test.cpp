@@ -28,6 +28,27 @@ TEST_F(Managed, DamageFillsNoSlotAfterARestartUnlessItWasMended) {
   EXPECT_EQ(resumed().list().size(), 4);
 }
 
+TEST_F(Managed, ASaveUnderTheNameOfARemovedDamagedOneIsWhole) {
+  save_steps(start(), {1, 3});
+  flip_a_byte(file(3));
+  Manager run = resumed({.keep = 1, .metric = "loss"});
+  save_step(run, 4, 0.5);
+  fs::remove(scratch / file(3));
+  EXPECT_TRUE(save_step(run, 3, 0.1).is_best);
+  EXPECT_EQ(run.latest()->step, 3);
+  EXPECT_THAT(files(), ElementsAre(file(3), "checkpoint-best"));
+}
+
+TEST_F(Managed, DamageIsRememberedAfterARestoreToo) {
+  save_steps(start(), {1, 2});
+  flip_a_byte(file(2));
+  save_steps(resumed(), {3});
+  Manager run = start({.keep = 3});
+  run.restore(scratch / file(3));
+  save_step(run, 4);
+  EXPECT_THAT(files(), Contains(file(1)));
+}
+
 TEST_F(Managed, ResumeNoticesDamageAnywhereInTheNewestFile) {
   model = model_with({"w"});
   Manager run = start();

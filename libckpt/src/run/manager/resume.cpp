@@ -119,6 +119,7 @@ Resumed Restorer::restore(const io::Path& path, Lineage& lineage) {
     if (given && listed && given->same_file(*listed)) ours = &*entry;
   }
 
+  if (ours) recall_damage(checkpoint, catalog, lineage);
   Resumed resumed = load(path, std::move(checkpoint), {});
   if (record) resumed.metrics = ours ? ours->metrics : record->metrics;
   if (ours) {

@@ -132,7 +132,9 @@ Saved RunWriter::write(const Node& state, const Save& save, const Work& work) {
   const Record record = record_for(save);
   const std::string base = options_.incremental ? choose_base(run_with(record), policy()) : "";
   last_sequence_ = record.sequence;
+  // What had this name before is gone.
   recollection_.forget(record.name);
+  lineage_.damaged.erase(record.name);
   try {
     publish(state, record, base, work);
   } catch (const Error& error) {
