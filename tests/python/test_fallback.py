@@ -1,9 +1,12 @@
 """A resume that falls back after reading part of a damaged checkpoint leaves nothing of it."""
 
+import weakref
+
 import pytest
 import torch
 
 import libckpt
+from libckpt import _torch
 
 
 def make_parts():
@@ -45,3 +48,28 @@ def test_optional_parts_and_lazy_optimizer_state_are_not_left_over(tmp_path, for
     for name in ("model", "extra"):
         expected = untouched[name].state_dict()
         torch.testing.assert_close(target[name].state_dict(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:skipped a damaged")
+def test_the_state_of_a_damaged_checkpoint_is_freed_before_the_next_is_read(tmp_path, monkeypatch):
+    parts = make_parts()
+    train(parts)
+    with libckpt.Manager(tmp_path, parts) as run:
+        run.save(1)
+        newest = run.save(2).path
+    data = bytearray(newest.read_bytes())
+    data[len(data) // 2] ^= 1
+    newest.write_bytes(data)
+
+    made, most_alive, empty = [], 0, _torch.empty
+
+    def counted(*arguments):
+        nonlocal most_alive
+        tensor, elements = empty(*arguments)
+        made.append(weakref.ref(tensor))
+        most_alive = max(most_alive, sum(reference() is not None for reference in made))
+        return tensor, elements
+
+    monkeypatch.setattr(_torch, "empty", counted)
+    assert libckpt.Manager(tmp_path, make_parts()).resume().step == 1
+    assert most_alive == len(made) / 2

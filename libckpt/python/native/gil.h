@@ -29,6 +29,11 @@ class Released {
     object.reset();
   }
 
+  // With the GIL: lets go of those that wait, before a long call takes more memory.
+  static void catch_up() {
+    if (innermost_) std::exchange(innermost_->unwanted_, {});
+  }
+
  private:
   static inline thread_local Released* innermost_ = nullptr;
 

@@ -41,6 +41,7 @@ class PythonPart final : public Stateful {
   template <class Result, class... Arguments>
   Result call(const char* method, Arguments&&... arguments) const {
     const nb::gil_scoped_acquire gil;
+    Released::catch_up();
     return nb::cast<Result>(part_->attr(method)(std::forward<Arguments>(arguments)...));
   }
 
