@@ -29,12 +29,14 @@ class Holder final : public Stateful {
   Form form() const override { return form_; }
   Node state_dict() override { return state; }
   void load_state_dict(const Node& stored) override { state = stored; }
+  bool resizes(const std::string& /*path*/) override { return takes_new_tensors; }
   std::vector<Node> parameters() override { return owned; }
 
   float first(const char* key) const { return floats_of(state[key])[0]; }
 
   Node state;
   std::vector<Node> owned;
+  bool takes_new_tensors = false;
 
  private:
   Form form_;

@@ -158,16 +158,18 @@ TEST(Restore, AFreeFormPartTakesWhatItLacksButKeepsItsTensors) {
                          [&] { load(callback, {Map{{"shadow", Node()}}}); }));
 }
 
-TEST(Restore, AFreeFormPartsTensorsMayChangeShapeButNotItsParameters) {
+TEST(Restore, TensorsChangeShapeOnlyIfThePartTakesNewOnesAndParametersNever) {
   const Checkpoint stored{Map{{"history", float_tensor({1, 2, 3})}}};
   const auto growing = object_of({{"history", live_floats({0})}});
+  EXPECT_TRUE(fails_with(kMismatch, "wrong shape of history", [&] { load(growing, stored); }));
+  growing->takes_new_tensors = true;
   load(growing, stored);
   EXPECT_THAT(floats_of(growing->state["history"]), ElementsAre(1, 2, 3));
 
   Node parameter = live_floats({0});
   parameter.tensor().attributes = Map{{"parameter", true}};
-  EXPECT_TRUE(fails_with(kMismatch, "wrong shape of history",
-                         [&] { load(object_of({{"history", parameter}}), stored); }));
+  growing->state = Map{{"history", parameter}};
+  EXPECT_TRUE(fails_with(kMismatch, "wrong shape of history", [&] { load(growing, stored); }));
 }
 
 TEST(Restore, AnOuterPartRejectsTensorsThatNoPartTakes) {

@@ -178,11 +178,14 @@ def test_quantization_aware_training_is_resumed(tmp_path):
         return torch.ao.quantization.prepare_qat(model)
 
     trained, fresh = prepared(), prepared()
+    average, restored = libckpt.EMA(trained), libckpt.EMA(fresh)
     trained(torch.randn(5, 4))
-    with libckpt.Manager(tmp_path, {"model": trained}) as run:
+    average.update()
+    with libckpt.Manager(tmp_path, {"model": trained, "ema": average}) as run:
         run.save(1)
-    libckpt.Manager(tmp_path, {"model": fresh}).resume()
+    libckpt.Manager(tmp_path, {"model": fresh, "ema": restored}).resume()
     assert_same_tree(fresh.state_dict(), trained.state_dict())
+    assert_same_tree(restored.state_dict(), average.state_dict())
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: Holder(model.state_dict())])

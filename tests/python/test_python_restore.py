@@ -60,6 +60,15 @@ def test_a_stored_tensor_without_a_destination_changes_nothing():
     libckpt.load_into(network(), saved(state), select="model")
 
 
+def test_old_weights_without_a_count_of_batches_load_as_in_pytorch():
+    source, target = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    source(torch.randn(3, 2))
+    old = {key: value for key, value in source.state_dict().items() if value.ndim}
+    with pytest.warns(UserWarning, match="no num_batches_tracked is stored"):
+        libckpt.load_into(target, saved(old))
+    assert target.running_mean.equal(source.running_mean)
+
+
 def test_containers_are_updated_in_place():
     strided, array, counters = torch.zeros(3, 2).t(), np.zeros(2), {"epoch": 0}
     target = {"t": (strided,), "a": [array], "counters": counters}

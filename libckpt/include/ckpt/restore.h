@@ -57,8 +57,9 @@ class Stateful {
   // A new live tensor for a stored one that has no destination; by default in host memory. If
   // `parameter` is set, it is optimizer state that belongs on the device of parameters()[that].
   virtual Node allocate(const Tensor& like, std::optional<std::size_t> parameter);
-  // Whether the tensor at this path of the state may arrive as a new one of another shape. In a
-  // free form any may, except parameters and those in a PyTorch module's state dict.
+  // Whether load_state_dict() takes new tensors at this path of the state in place of the live
+  // ones: of another shape, or fewer, or none. In Form::tensors, all beneath the path is then as
+  // stored.
   virtual bool resizes(const std::string& /*path*/) { return false; }
   // An optimizer's parameters as live tensors, in the order of its groups.
   virtual std::vector<Node> parameters() { return {}; }

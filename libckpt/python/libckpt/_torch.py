@@ -86,7 +86,27 @@ def _overlaps(tensor: torch.Tensor) -> bool:
     return not tensor.is_contiguous() and 0 in tensor.squeeze().stride()
 
 
-def fill_view(view: torch.Tensor, values: torch.Tensor) -> bool:
+def absorb(live: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+    """`live` with the values of `state` if it can hold them, or else `state` on its device."""
+    if live is state:
+        torch.autograd.graph.increment_version(live)
+        return live
+    if live.is_meta or state.is_meta:
+        return state
+    # Only in this mode can a tensor that was made in it be changed.
+    with torch.inference_mode():
+        if live.ndim == state.ndim == 0 and live.dtype == state.dtype:
+            # The engine leaves these to us, since one constant may stand in several places.
+            live.detach().copy_(state)
+            return live
+        if _fill_view(live, state):
+            return live
+    if state.device != live.device:
+        state.data = state.data.to(live.device)
+    return state
+
+
+def _fill_view(view: torch.Tensor, values: torch.Tensor) -> bool:
     """Fills a conjugated, negated or expanded view, if it is one and can hold these values."""
     if view.layout is not torch.strided or (view.shape, view.dtype) != (values.shape, values.dtype):
         return False

@@ -68,6 +68,10 @@ def register(named: T) -> T:
     return named
 
 
+def is_registered(kind: type) -> bool:
+    return _known.get(_name_of(kind)) is kind
+
+
 @functools.cache
 def _is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
@@ -163,15 +167,14 @@ class Translator:
         if isinstance(value, enum.Enum):
             self._instantiated[name] = kind
             return Inert(*name, (value.value,))
-        if dataclasses.is_dataclass(value):
-            self._instantiated[name] = kind
-        elif name not in _known:
+        if not dataclasses.is_dataclass(value) and name not in _known:
             remedy = (
                 "save its state_dict(), or use libckpt.state_of()"
                 if hasattr(value, "state_dict")
                 else "convert it to plain values, or allow it with libckpt.register()"
             )
             raise TypeError(f"cannot store a value of type {'.'.join(name)}; {remedy}")
+        self._instantiated[name] = kind
         return _reduce(value)
 
     def begin(self, recipe: Inert, is_map: bool) -> Any:
@@ -180,7 +183,7 @@ class Translator:
         if recipe.arguments is None and not is_map:
             found = self._look_up(name)
             return recipe if found is None else found
-        known = _known.get(name, self._instantiated.get(name))
+        known = _known.get(name) or self._own_type(name)
         if known is collections.defaultdict and not all(map(callable, recipe.arguments or ())):
             return collections.defaultdict()
         if known is None:
@@ -188,6 +191,15 @@ class Translator:
         with _reviving(recipe):
             function = functools.partial(known.__new__, known) if recipe.new else known
             return function(*recipe.arguments or (), **recipe.keywords or {})
+
+    def _own_type(self, name: Name) -> Any:
+        if name in self._instantiated:
+            return self._instantiated[name]
+        # A script's classes change their module when it is imported or spawned instead of run.
+        for (module, own_name), kind in self._instantiated.items():
+            if own_name == name[1] and {module, name[0]} & {"__main__", "__mp_main__"}:
+                return kind
+        return None
 
     def complete(self, value: Any, recipe: Inert) -> Any:
         if recipe.arguments is None and recipe.entries is None and value is not recipe:

@@ -24,6 +24,11 @@ void Plan::fill(const Node& live, const Node& stored, const std::string& path) {
   fills.push_back({stored, survey.holder_of(live), path, guarded});
 }
 
+bool Plan::fills_otherwise(const Node& live, const Node& stored) const {
+  const auto found = filled_.find(live);
+  return found != filled_.end() && !SameTensor{}(fills[found->second].stored, stored);
+}
+
 void Plan::require_castable(const Tensor& tensor, DType live) const {
   if (!tensor.source) fail(ErrorKind::mismatch, "is stored as a meta tensor, which has no values");
   const DType stored = tensor.dtype;

@@ -30,6 +30,8 @@ class Plan {
 
   // `live` is to be overwritten with `stored`, which has its shape.
   void fill(const Node& live, const Node& stored, const std::string& path);
+  // Whether `live` is already to be overwritten, with a tensor that is not tied to `stored`.
+  bool fills_otherwise(const Node& live, const Node& stored) const;
   // A copy of `stored` whose tensors are to get new memory.
   Node adopt(const Node& stored, const std::string& path,
              std::optional<std::size_t> parameter = {});

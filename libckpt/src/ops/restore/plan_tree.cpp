@@ -2,6 +2,9 @@
 #include <ckpt/walk.h>
 
 #include <algorithm>
+#include <deque>
+#include <functional>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -22,6 +25,8 @@ struct Position {
   bool free = false;
   std::size_t depth = 0;
   bool in_module = false;
+  // Free, and may also lack tensors.
+  bool as_stored = false;
 };
 
 std::string step_name(const Node& key) {
@@ -31,35 +36,59 @@ std::string step_name(const Node& key) {
 Position beneath(const Position& at, const Node& live_key, const Node& stored_key) {
   // What a module returns from get_extra_state() is its own affair.
   const bool extra = live_key.is(Kind::text) && live_key.as_text().ends_with("_extra_state");
-  return {join_path(at.live_path, step_name(live_key)),
-          join_path(at.stored_path, step_name(stored_key)), at.free || extra, at.depth + 1,
-          at.in_module && !extra};
+  return {.live_path = join_path(at.live_path, step_name(live_key)),
+          .stored_path = join_path(at.stored_path, step_name(stored_key)),
+          .free = at.free || extra,
+          .depth = at.depth + 1,
+          .in_module = at.in_module && !extra,
+          .as_stored = at.as_stored};
 }
 
 bool is_from_module(const Map& state) {
   return state.type.is(Kind::object) && state.type.object().state.find("_metadata");
 }
 
-bool is_parameter(const Tensor& tensor) {
-  return tensor.attributes.find("parameter") || tensor.attributes.find("requires_grad");
+bool is_parameter(const Node& tensor) {
+  const Node& attributes = tensor.tensor().attributes;
+  return attributes.find("parameter") || attributes.find("requires_grad");
 }
 
-// Such as a Namespace or a dataclass, on both sides.
-bool are_alike_records(const Object& live, const Object& stored) {
-  return live.module == stored.module && live.name == stored.name && live.state.is(Kind::map) &&
-         stored.state.is(Kind::map) && !live.state.map().empty() && stored.items.empty();
+// Such as a Namespace or a dataclass. One with slots has a pair, whose second holds them.
+bool is_record(const Object& object) {
+  const Node& state = object.state;
+  const bool is_pair = state.is(Kind::tuple) && state.items().size() == 2;
+  return (is_pair ? state.items()[1] : state).is(Kind::map) && object.items.empty();
 }
 
 bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
 
-// In a free form, scalars and empty tensors are values or placeholders that may come and go.
-bool is_required(const Node& tensor, const Position& at) {
-  return !at.free || (live_of(tensor) && !tensor.tensor().shape.empty() &&
-                      tensor.tensor().element_count() != 0);
+// Weights from before PyTorch 0.4.1, such as torchvision's first, have none of these.
+bool counts_batches(const Map::Entry& entry) {
+  return entry.key.is(Kind::text) && entry.key.as_text().ends_with("num_batches_tracked");
 }
 
-bool holds_live_tensor(const Node& root) {
-  return std::ranges::any_of(tensors(root), live_of, &NamedTensor::node);
+bool is_array(const Node& node) {
+  return node.is(Kind::tensor) && !node.tensor().shape.empty() &&
+         node.tensor().element_count() != 0;
+}
+
+// In a free form, scalars and empty tensors are values or placeholders that may come and go.
+bool is_required(const Node& tensor, const Position& at) {
+  return !at.free || (live_of(tensor) && is_array(tensor));
+}
+
+template <class Test>
+bool holds(const Node& root, const Test& test) {
+  return std::ranges::any_of(tensors(root), test, &NamedTensor::node);
+}
+
+bool holds_cycle(const Node& root) {
+  bool found = false;
+  walk(root, [&](const std::string&, const Node& node) {
+    found = found || node.is(Kind::cycle);
+    return !found;
+  });
+  return found;
 }
 
 void find_fitting_maps(const Node& stored, const std::string& path,
@@ -90,8 +119,9 @@ class TreePlanner {
   Node run(const Node& stored) {
     const std::string& name = part_.part.name;
     Node state = merge(part_.state, stored, {name, name, part_.form == Form::free});
-    if (tensors_lacking_ > 0 && tensors_paired_ == 0) fail_unmatched();
-    return state;
+    if (lacking_.empty() || tensors_paired_ > 0) return state;
+    if (remedy_.empty()) remedy_ = ": missing " + some_of(lacking_);
+    fail_unmatched();
   }
 
  private:
@@ -101,13 +131,36 @@ class TreePlanner {
     fail(ErrorKind::mismatch, "nothing stored matches the target{}", remedy_);
   }
 
-  Node merge(const Node& live, const Node& stored, const Position& at) {
+  Node merge(const Node& live, const Node& stored, Position at) {
     require_depth(at.depth);
+    if (at.free || !is_array(live)) ask_about(at);
     if (live.is(Kind::tensor) && stored.is(Kind::tensor)) return merge_tensors(live, stored, at);
+    if (live.is_scalar() || stored.is_scalar()) return merge_unlike(live, stored, at);
+    // What both sides share stays shared, so that the part can tell it from what only it shares.
+    if (at.free && at.depth > 0 && !holds(live, live_of) && tensors(stored).empty()) return stored;
+    Node& merged = merged_[{live.identity(), stored.identity()}];
+    if (merged.is(Kind::null)) merged = merge_containers(live, stored, at);
+    return merged;
+  }
+
+  Node merge_containers(const Node& live, const Node& stored, const Position& at) {
     if (live.is(Kind::map) && stored.is(Kind::map)) return merge_maps(live.map(), stored, at);
     if (live.has_items() && stored.has_items()) return merge_items(live, stored, at);
-    if (live.is(Kind::object) && stored.is(Kind::object)) return merge_objects(live, stored, at);
-    const bool lacking = note_lacking(live, at);
+    // A class is in __main__ or in a module, depending on how its program was started.
+    if (live.is(Kind::object) && stored.is(Kind::object) &&
+        (at.depth > 0 || live.object().name == stored.object().name)) {
+      return merge_objects(live, stored, at);
+    }
+    return merge_unlike(live, stored, at);
+  }
+
+  Node merge_unlike(const Node& live, const Node& stored, const Position& at) {
+    if (at.depth == 0 && part_.form != Form::free) {
+      fail(ErrorKind::mismatch,
+           "nothing stored matches the target, which is {}: it is stored as {}", repr(live),
+           repr(stored));
+    }
+    const bool lacking = !may_go(live, at) && note_lacking(live, at);
     if (at.free) return lacking ? live : plan_.adopt(stored, at.live_path);
     const bool unexpected = note_unexpected(stored, at);
     return lacking || unexpected ? live : stored;
@@ -115,22 +168,32 @@ class TreePlanner {
 
   Node merge_objects(const Node& live, const Node& stored, Position at) {
     // Most, such as sparse tensors, are replaced whole.
-    if (!are_alike_records(live.object(), stored.object()) || !holds_live_tensor(live)) {
+    if (live.object().name != stored.object().name || !is_record(live.object()) ||
+        !is_record(stored.object()) || !holds(live, live_of)) {
       return plan_.adopt(stored, at.live_path);
     }
-    Object recipe = stored.object();
-    const Node fields = std::exchange(recipe.state, {});
-    Node merged = plan_.adopt(recipe, at.live_path);
+    // Fields that refer back to the record must lead to the result.
+    Node merged =
+        holds_cycle(stored) ? replace_tensors(stored, std::identity()) : Node(stored.object());
+    const Node& fields = replaced_.emplace_back(merged.object().state);
     at.free = true;
+    // A field that is not stored keeps its value, which for a tensor would go unnoticed.
+    at.as_stored = false;
     ++at.depth;
-    merged.object().state = merge(live.object().state, fields, at);
+    const Node& ours = live.object().state;
+    merged.object().state = ours.is(Kind::map) || fields.is(Kind::map)
+                                ? merge_containers(ours, fields, at)
+                                : Node::tuple({merge(ours[0], fields[0], at),
+                                               merge_containers(ours[1], fields[1], at)});
     return merged;
   }
 
   Node merge_tensors(const Node& live, const Node& stored, const Position& at) {
     ++tensors_paired_;
     if (live.tensor().shape != stored.tensor().shape) {
-      if (!is_required(live, at) || may_resize(live, at)) return plan_.adopt(stored, at.live_path);
+      if (!is_required(live, at) || (at.free ? may_go(live, at) : resizes(at))) {
+        return plan_.adopt(stored, at.live_path);
+      }
       plan_.misshaped(live.tensor().shape, stored.tensor().shape, at.live_path);
       return live;
     }
@@ -138,12 +201,25 @@ class TreePlanner {
       plan_.report.renamed.push_back({at.stored_path, at.live_path});
     // A scalar may well be a constant that others share, such as an initial infinity.
     if (!live_of(live) || !is_required(live, at)) return plan_.adopt(stored, at.live_path);
+    // One tensor may stand for several until the program replaces them.
+    if (at.free && plan_.fills_otherwise(live, stored) && may_go(live, at)) {
+      return plan_.adopt(stored, at.live_path);
+    }
     plan_.fill(live, stored, at.live_path);
     return live;
   }
 
-  bool may_resize(const Node& live, const Position& at) const {
-    if (at.free && !at.in_module && !is_parameter(live.tensor())) return true;
+  // Whether the part takes what is stored in place of these live tensors.
+  bool may_go(const Node& live, const Position& at) const {
+    if (!at.free || live.is_scalar() || holds(live, is_parameter)) return false;
+    return at.as_stored || (!at.in_module && (part_.form != Form::free || resizes(at)));
+  }
+
+  void ask_about(Position& at) const {
+    if (part_.form == Form::tensors && !at.as_stored && resizes(at)) at.free = at.as_stored = true;
+  }
+
+  bool resizes(const Position& at) const {
     const std::string& name = part_.part.name;
     const std::size_t start = name.empty() ? 0 : std::min(name.size() + 1, at.live_path.size());
     return part_.part.state->resizes(at.live_path.substr(start));
@@ -154,14 +230,15 @@ class TreePlanner {
     const std::vector<Node>& theirs = stored.items();
     std::vector<Node> items;
     for (std::size_t i = 0; i < std::max(ours.size(), theirs.size()); ++i) {
-      const Position next = beneath(at, i, i);
+      Position next = beneath(at, i, i);
+      if (i >= ours.size() || i >= theirs.size()) ask_about(next);
       if (taken_.contains(next.live_path)) {
         items.push_back(i < ours.size() ? ours[i] : Node());
       } else if (i >= theirs.size()) {
-        if (note_lacking(ours[i], next)) items.push_back(ours[i]);
+        if (!may_go(ours[i], next) && note_lacking(ours[i], next)) items.push_back(ours[i]);
       } else if (i < ours.size()) {
         items.push_back(merge(ours[i], theirs[i], next));
-      } else if (at.free || !note_unexpected(theirs[i], next)) {
+      } else if (next.free || !note_unexpected(theirs[i], next)) {
         items.push_back(plan_.adopt(theirs[i], next.live_path));
       }
     }
@@ -190,11 +267,20 @@ class TreePlanner {
         merged.set(key, taken_.contains(next.live_path) ? value : merge(value, entry.value, next));
       }
     }
+    const bool uncounted = !at.free && std::ranges::any_of(live, counts_batches) &&
+                           std::ranges::none_of(stored.map(), counts_batches);
+    if (uncounted)
+      plan_.report.notes.emplace_back("no num_batches_tracked is stored, so the target's stay");
     for (std::size_t i = 0; i < pairing.size(); ++i) {
       if (pairing[i]) continue;
       const auto& [key, value] = live.begin()[i];
+      if (uncounted && counts_batches(live.begin()[i])) {
+        merged.set(key, value);
+        continue;
+      }
       const Position next = beneath(at, key, key);
       const bool taken = taken_.contains(next.live_path);
+      if (at.as_stored && may_go(value, next)) continue;
       const bool lacking = !taken && note_lacking(value, next);
       if (!taken && !lacking && !at.free) plan_.lacks(value, next.live_path);
       if (lacking || !at.free) merged.set(key, value);
@@ -203,9 +289,12 @@ class TreePlanner {
   }
 
   void add_extra(const Map::Entry& entry, const Position& at, Map& merged) {
-    const Position next = beneath(at, entry.key, entry.key);
-    if (!at.free && (note_unexpected(entry.value, next) || part_.form == Form::weights)) return;
-    if (!at.free && !tensors(entry.value).empty()) return;
+    Position next = beneath(at, entry.key, entry.key);
+    ask_about(next);
+    if (!at.free && !next.as_stored) {
+      if (note_unexpected(entry.value, next) || part_.form == Form::weights) return;
+      if (!tensors(entry.value).empty()) return;
+    }
     merged.set(entry.key, plan_.adopt(entry.value, next.live_path));
   }
 
@@ -255,13 +344,13 @@ class TreePlanner {
 
   // Both say whether there is any such tensor.
   bool note_lacking(const Node& live, const Position& at) {
-    const std::size_t before = tensors_lacking_;
+    const std::size_t before = lacking_.size();
     for_each_tensor(live, at.live_path, [&](const Node& tensor, std::string path) {
       if (!is_required(tensor, at)) return;
+      lacking_.push_back(path);
       plan_.lacks(tensor, std::move(path));
-      ++tensors_lacking_;
     });
-    return tensors_lacking_ > before;
+    return lacking_.size() > before;
   }
 
   bool note_unexpected(const Node& stored, const Position& at) {
@@ -286,7 +375,10 @@ class TreePlanner {
   Plan& plan_;
   const LivePart& part_;
   std::set<std::string> taken_;
-  std::size_t tensors_paired_ = 0, tensors_lacking_ = 0;
+  std::map<std::pair<const void*, const void*>, Node> merged_;
+  std::deque<Node> replaced_;  // Keeps the keys of `merged_` from being used again.
+  std::size_t tensors_paired_ = 0;
+  std::vector<std::string> lacking_;
   std::string remedy_;
 };
 

@@ -45,9 +45,14 @@ Restoration::Restoration(const Survey& survey, const Checkpoint& checkpoint,
     }
   };
   const Node root = selected_root(checkpoint, options.select);
-  for (const LivePart& live : survey.parts) {
-    naming_path(live.part.name, [&] { plan_part(live, root, rules.local_parts); });
+  // Models first: another part that starts out with their tensors can take new ones instead.
+  for (const bool models : {true, false}) {
+    for (const LivePart& live : survey.parts) {
+      if ((live.form == Stateful::Form::weights) != models) continue;
+      naming_path(live.part.name, [&] { plan_part(live, root, rules.local_parts); });
+    }
   }
+  std::ranges::sort(steps_, {}, &Step::live);
   plan_.settle();
   for_each_step([](Stateful& part, const Node& state) { part.check(state); });
   for_each_step([&](Stateful& part, Node& state) { state = plan_.allocate(state, part); });

@@ -1,0 +1,196 @@
+"""Dicts, lists and records as a manager's parts, changed as training scripts change them."""
+
+import copy
+import dataclasses
+from argparse import Namespace
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+from support.trees import assert_same_tree
+
+import libckpt
+
+
+def restarted(directory, make, train, **options):
+    """The parts as they were saved, and those of a new process after resume()."""
+    first, second = make(), make()
+    with libckpt.Manager(directory, first, **options) as run:
+        train(first)
+        run.save(1)
+    libckpt.Manager(directory, second).resume()
+    return first, second
+
+
+def test_what_lies_beside_weights_may_gain_and_lose_tensors(tmp_path):
+    def make():
+        rest = {"best": float("inf"), "worst": torch.tensor(0.0), "history": [], "to do": {"a": 1}}
+        return {"state": {"mean": torch.zeros(2), "snapshot": None, **rest}}
+
+    def train(parts):
+        state = parts["state"]
+        state["history"] += [torch.tensor(0.5), np.ones(2)]
+        state.update(best=torch.tensor(0.5), worst=2.0, added=torch.ones(3))
+        state["snapshot"] = torch.nn.Linear(1, 1).state_dict()
+        state["to do"].clear()
+
+    saved, resumed = restarted(tmp_path, make, train)
+    assert_same_tree(resumed, saved)
+
+
+@pytest.mark.parametrize(
+    ("live", "error"),
+    [
+        ({"weights": {"a": torch.zeros(2)}, "epoch": 0}, "unexpected state/weights/b"),
+        ({"weights": {"a": torch.zeros(2), "b": torch.zeros(3)}}, "wrong shape of state/weights/b"),
+        ({"weights": {key: torch.zeros(2) for key in "abc"}}, "missing state/weights/c"),
+    ],
+)
+def test_the_weights_in_a_dict_are_checked(live, error, tmp_path):
+    with libckpt.Manager(tmp_path, {"state": {"weights": {k: torch.ones(2) for k in "ab"}}}) as run:
+        run.save(1)
+    with pytest.raises(ValueError, match=error):
+        libckpt.Manager(tmp_path, {"state": live}).resume()
+
+
+class Holder:
+    def __init__(self, **state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+@pytest.mark.parametrize("beside", [{}, {"mean": torch.zeros(2)}])
+def test_going_back_to_the_best_undoes_what_has_grown(beside, tmp_path):
+    log = {"scores": [], "by epoch": {}, "losses": torch.empty(0), "best": None, **beside}
+    holder = Holder(queue=[])
+    with libckpt.Manager(tmp_path, {"log": log, "holder": holder}, metric="loss") as run:
+        for epoch in (1, 2):
+            with torch.inference_mode():
+                log["loss"] = torch.tensor(float(epoch))
+                log["last"] = torch.full((2,), epoch)
+            for grown in (log["scores"], holder.state["queue"]):
+                grown.append(torch.full((3,), epoch))
+            log["by epoch"][epoch], log["losses"] = np.ones(2), torch.ones(epoch)
+            run.save(epoch, {"loss": epoch})
+            log["best"] = torch.nn.Linear(1, 1).state_dict()
+        run.restore(run.best().path)
+        stored = libckpt.load(run.best().path)
+    assert_same_tree((log, holder.state), (stored["log"], stored["holder"]))
+
+
+def test_values_that_start_as_one_come_back_apart(tmp_path):
+    def make():
+        model, scores, zeros = torch.nn.Linear(2, 2), {"loss": float("inf")}, torch.zeros(2)
+        holder = Holder(mean=zeros, variance=zeros, best=model.weight.detach())
+        return {"holder": holder, "log": {"best": scores, "last": scores}, "model": model}
+
+    def train(parts):
+        parts["log"].update(best={"loss": 1}, last={"loss": 2})
+        parts["holder"].state.update(variance=torch.ones(2), best=torch.ones(2, 2))
+
+    saved, resumed = restarted(tmp_path, make, train)
+    assert resumed["log"] == saved["log"]
+    for name in ("holder", "model"):
+        assert_same_tree(resumed[name].state_dict(), saved[name].state_dict())
+
+
+@pytest.mark.parametrize("format_name", ["ckz", "pt", "safetensors"])
+def test_values_that_were_saved_as_one_stay_one(format_name, tmp_path):
+    def make():
+        plain, sums = [], {"sum": torch.zeros(2)}
+        return {"log": {"a": plain, "b": Namespace(c=plain), "d": sums, "e": sums}}
+
+    def train(parts):
+        parts["log"]["a"].append(1)
+
+    log = restarted(tmp_path, make, train, format=format_name)[1]["log"]
+    assert log["a"] == [1]
+    assert log["b"].c is log["a"]
+    assert log["e"] is log["d"]
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    count: int
+    total: torch.Tensor
+
+
+@libckpt.register
+class Registered:
+    def __init__(self, count, total):
+        self.count, self.total = count, total
+
+
+@pytest.mark.parametrize("kind", [Slotted, Registered, Namespace])
+@pytest.mark.parametrize("wrap", [lambda record: record, lambda record: {"meter": record}])
+def test_records_are_filled_in_place(kind, wrap, tmp_path):
+    with libckpt.Manager(tmp_path, {"a": wrap(kind(count=3, total=torch.ones(2)))}) as run:
+        path = run.save(1).path
+    for load in (
+        lambda target: libckpt.Manager(tmp_path, {"a": target}).resume(),
+        lambda target: libckpt.load_into(target, path, select="a"),
+    ):
+        total = torch.zeros(2)
+        record = kind(count=0, total=total)
+        load(wrap(record))
+        assert (record.count, total.tolist()) == (3, [1, 1])
+        assert record.total is total
+
+
+def test_a_record_that_refers_to_itself_still_does(tmp_path):
+    def make():
+        root = Namespace(total=torch.zeros(2))
+        root.child = Namespace(parent=root)
+        return {"root": root}
+
+    root = restarted(tmp_path, make, lambda parts: parts["root"].total.add_(1))[1]["root"]
+    assert root.child.parent is root
+    assert root.total.tolist() == [1, 1]
+
+
+def test_a_records_new_tensor_is_missed(tmp_path):
+    with libckpt.Manager(tmp_path, {"a": Namespace(count=1)}) as run:
+        run.save(1)
+    with pytest.raises(ValueError, match="missing a/total"):
+        libckpt.Manager(tmp_path, {"a": Namespace(count=0, total=torch.ones(2))}).resume()
+
+
+def test_a_scripts_dataclass_is_filled_where_the_script_is_imported(tmp_path):
+    run_as_main, imported = (dataclasses.make_dataclass("Progress", ["epoch"]) for _ in range(2))
+    run_as_main.__module__, imported.__module__ = "__main__", "train"
+    with libckpt.Manager(tmp_path, {"progress": run_as_main(3)}) as run:
+        run.save(1)
+    progress = imported(0)
+    libckpt.Manager(tmp_path, {"progress": progress}).resume()
+    assert progress.epoch == 3
+
+
+@pytest.mark.parametrize("live", [[0], Namespace(epoch=0), Slotted(0, None)])
+@pytest.mark.parametrize("stored", [{"epoch": 3}, Registered(3, None)])
+def test_a_part_that_is_stored_as_another_kind_is_refused(live, stored, tmp_path):
+    with libckpt.Manager(tmp_path, {"other": [1], "progress": stored}) as run:
+        run.save(1)
+    parts = {"other": [0], "progress": copy.copy(live)}
+    with pytest.raises(ValueError, match=r"progress.* is stored as"):
+        libckpt.Manager(tmp_path, parts).resume()
+    assert parts["other"] == [0]
+
+
+Pair = libckpt.register(namedtuple("Pair", "low high"))
+
+
+def test_tuples_keep_their_types(tmp_path):
+    def make():
+        return {"state": {"shape": torch.Size([1]), "range": Pair(0, 0)}}
+
+    def train(parts):
+        parts["state"].update(shape=torch.Size([2, 3]), range=Pair(1, 2))
+
+    state = restarted(tmp_path, make, train)[1]["state"]
+    assert (state["shape"].numel(), state["range"].high) == (6, 2)
