@@ -37,6 +37,19 @@ def test_a_full_disk_keeps_the_old_file_and_leaves_nothing_else(on_tmpfs, extens
     assert f"disk/a.{extension}: cannot write: No space left on device" in result.stderr
 
 
+def test_a_full_disk_can_be_collected(on_tmpfs):
+    result = on_tmpfs("""
+        for name in model-1 optim-1 model-2 optim-2; do
+            ckpt convert small.pt disk/$name.mpk >/dev/null
+        done
+        cat large.pt >disk/filler
+        ckpt gc disk --keep 1 --keep-best 0 >/dev/null; echo $?
+        ls -A disk
+    """)
+    assert result.stdout.split() == ["0", "filler", "model-2.mpk", "optim-2.mpk"]
+    assert "No space left on device" in result.stderr
+
+
 def test_a_read_only_directory_can_be_read_but_loses_nothing(on_tmpfs):
     result = on_tmpfs("""
         for step in 1 2 3; do ckpt convert small.pt disk/step-$step.ckz >/dev/null; done
