@@ -106,10 +106,11 @@ def measure_restore(label: str, parts: dict[str, Any], out: Path) -> None:
     contenders: dict[str, Callable[[], object]] = {
         "ours": lambda: libckpt.load_into(parts, out / "a.ckz"),
         "torch.load + copy": lambda: copy(flattened(torch.load(out / "a.pt"))),
+        "mapped torch.load + copy": lambda: copy(flattened(torch.load(out / "a.pt", mmap=True))),
         "safetensors + copy": lambda: copy(safetensors.torch.load_file(out / "a.safetensors")),
     }
-    compare(f"restore, warm cache, {label}", race(contenders, ROUNDS, rest), 3, 1)
-    compare(f"restore, cold cache, {label}", race(contenders, ROUNDS, lambda: evict(out)), 1, 1)
+    compare(f"restore, warm cache, {label}", race(contenders, ROUNDS, rest), 3, 1, 1)
+    compare(f"restore, cold cache, {label}", race(contenders, ROUNDS, lambda: evict(out)), 1, 1, 1)
     report_memory(f"extra memory of load_into, {label}", extra_mib(contenders["ours"]))
 
 
