@@ -172,6 +172,32 @@ Job collecting_directories() {
           }};
 }
 
+std::string abandoned_lock() {
+  const ScratchDirectory directory;
+  std::int64_t value = 0;
+  Manager manager(directory / "run", {{"values", values({{"value", &value}})}}, {.keep = 1});
+  manager.save(1);
+  return read_bytes(directory / "run/.ckpt-writer");
+}
+
+// The manager was killed, or is still running, between its rename and the flush of the directory.
+Job after_an_unflushed_rename(std::string name, void (*clean_up)(const fs::path&)) {
+  return {std::move(name),
+          [](const fs::path& at) {
+            train(at, 1, false);
+            const std::string first = read_bytes(at / "checkpoint-1.ckz");
+            train(at, 2, false);
+            write_bytes(at / "checkpoint-1.ckz", first);
+            fs::rename(at / "checkpoint-2.ckz", at / ".unpublished");
+            write_bytes(at / ".ckpt-writer", abandoned_lock());
+          },
+          [=](const fs::path& at) {
+            fs::rename(at / ".unpublished", at / "checkpoint-2.ckz");
+            clean_up(at);
+          },
+          [](const fs::path& at, bool) { return train(at, std::nullopt, false) > 0; }};
+}
+
 Job moving_a_pin() {
   return {"pin",
           [](const fs::path& at) {
@@ -204,6 +230,9 @@ std::vector<Job> all_jobs() {
           collecting(),
           collecting_after_a_careless_save(),
           collecting_directories(),
+          after_an_unflushed_rename("gc_unflushed_rename", keep_the_newest),
+          after_an_unflushed_rename("resume_unflushed_rename",
+                                    [](const fs::path& at) { train(at, std::nullopt, false); }),
           moving_a_pin()};
 }
 

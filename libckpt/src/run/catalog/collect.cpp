@@ -57,12 +57,12 @@ void make_survivors_durable(const Plan& plan) {
   };
   for (const Decision& decision : plan.decisions) {
     const RunEntry& entry = decision.entry;
-    if (!decision.keep || !entry.usable() || entry.record || entry.modified < flushed_by_now) {
-      continue;
-    }
+    if (!decision.keep || !entry.usable() || entry.modified < flushed_by_now) continue;
     for (const std::string& part : entry.parts) {
       const io::Path path = plan.directory / part;
-      if (const auto status = io::link_status_of(path)) catalog::visit_tree(path, *status, flush);
+      // A manager flushes a file before it names it, and the name only afterwards.
+      const auto status = entry.record ? std::nullopt : io::link_status_of(path);
+      if (status) catalog::visit_tree(path, *status, flush);
       folders.insert(io::directory_of(path));
     }
   }

@@ -66,6 +66,8 @@ std::vector<std::string> RunWriter::finish_for_killed(const io::Path& directory,
   try {
     if (!WriterLock::bears(directory, signature_of(options))) return {};
     RunWriter writer(directory, options, lineage);
+    // It may have died before its last save's name reached the disk.
+    io::sync_directory(directory);
     writer.tidy();
     return writer.take_warnings();
   } catch (const Error&) {
