@@ -114,9 +114,13 @@ def undo_prediction(residuals, predictor, reference, dtype):
     unsigned = np.dtype(f"<u{bits // 8}")
     if predictor == 2:
         p = np.frombuffer(reference, unsigned)
+    elif predictor == 3:
+        p = np.frombuffer(reference, "<u2").astype(unsigned) << 16
     else:
-        h = np.frombuffer(reference, "<u2").astype(unsigned)
-        p = h << 16 if predictor == 3 else (h & 0x8000) << 16 | ((h & 0x7FFF) << 13) + 0x38000000
+        h = np.frombuffer(reference, "<u2").astype(np.int32)
+        exponent, fraction = h >> 10 & 31, h & 1023
+        size = np.ldexp(np.where(exponent, fraction + 1024, fraction), exponent.clip(1) - 25)
+        p = np.where(h >> 15, -size, size).astype("<f4").view(unsigned)
 
     def order(x):
         return np.where(x >> (bits - 1), x ^ unsigned.type(2 ** (bits - 1) - 1), x)

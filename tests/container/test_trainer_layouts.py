@@ -126,6 +126,13 @@ def test_copies_follow_the_model_which_stands_alone(shares, layout):
     assert max(beneath(found, follower)) < 0.55
 
 
+@pytest.mark.parametrize("narrow", [half, bfloat16])
+def test_a_pruned_master_follows_its_weights(shares, narrow):
+    pruned = each(lambda weight: weight.where(weight.abs() > 0.01, 0))
+    model = {name: narrow(weight) for name, weight in pruned.items()}
+    assert max(beneath(shares({"model": model, "master": pruned}, "state"), "master/")) < 0.42
+
+
 def test_a_base_serves_whatever_wraps_and_renames_its_tensors(shares, tmp_path):
     shares(WEIGHTS, "pretrained")
     base = ["--base", tmp_path / "pretrained.ckz"]

@@ -7,6 +7,7 @@ A file that is there is never written again.
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -82,6 +83,7 @@ def predictions(step):
     long = torch.full([2 * 32768 + 300], 0.3)
     for start in (0, 32768, 65536):
         long[start : start + 300] = torch.randn(300)
+    long[1:7] = torch.tensor([0, -0.0, 1e-7, -3e-5, torch.inf, -torch.inf])
     longs = {"bfloat16": long.bfloat16(), "float16": long.half(), "float32": long}
     if step:
         longs = {key: tensor.float() for key, tensor in longs.items()}
@@ -197,6 +199,18 @@ def write_distributed(directory):
         torch.multiprocessing.spawn(write_rank, (meeting, directory / "step-4"), nprocs=2)
 
 
+def write_lightning_run(directory):
+    # Lightning stores absolute paths.
+    with tempfile.TemporaryDirectory() as scratch:
+        runs.fit(scratch, epochs=3)
+        shutil.copytree(scratch, directory)
+
+
+def write_libtorch_run(directory):
+    trainer = Path(os.environ["CKPT_BUILD"], "docs/examples/trainer")
+    subprocess.run([trainer, directory, "5"], check=True)
+
+
 def write_values(path):
     libckpt.save(values.python_values(), path, metadata={"notes": ["a long one"] * 99})
 
@@ -232,6 +246,8 @@ WRITERS = {
     "eventful": write_eventful_run,
     "parts": write_every_part,
     "distributed": write_distributed,
+    "lightning": write_lightning_run,
+    "libtorch": write_libtorch_run,
 }
 
 

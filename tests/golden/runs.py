@@ -4,6 +4,8 @@ import argparse
 import random
 from collections import OrderedDict
 
+import libckpt.lightning
+import lightning.pytorch as pl
 import numpy as np
 import torch
 
@@ -53,6 +55,30 @@ def what_comes_next(parts):
         "legacy": [int(generator.randint(1 << 30)) for generator in legacies],
         "torch": [torch.randint(1 << 20, (), generator=g).item() for g in (None, parts["torch"])],
     }
+
+
+class Lit(pl.LightningModule):
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.save_hyperparameters()
+        self.weight = torch.nn.Parameter(torch.ones(2))
+
+    def training_step(self, batch):
+        self.log("loss", abs(self.current_epoch - 1.0))
+        return (self.weight * batch).square().sum()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), self.hparams.rate)
+
+
+def fit(directory, epochs):
+    """Goes on in that directory, and gives the weight and its average. Epoch 1 is the best."""
+    model, ema = Lit(), libckpt.lightning.EMA(0.5)
+    saving = libckpt.lightning.Checkpoint(directory, monitor="loss")
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = pl.Trainer(callbacks=[saving, ema], max_epochs=epochs, accelerator="cpu", **quiet)
+    trainer.fit(model, torch.utils.data.DataLoader(torch.eye(2) + 1), ckpt_path="last")
+    return model.weight, ema.average.weights["weight"]
 
 
 def sharded_state():

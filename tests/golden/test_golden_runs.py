@@ -1,5 +1,7 @@
 """The runs that an earlier libckpt left go on in this one."""
 
+import subprocess
+
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -63,3 +65,18 @@ def test_a_distributed_checkpoint_loads_both_ways(ckpt, v1):
     assert_same_tree(state, runs.sharded_state())
     [row] = ckpt.json("inspect", v1 / "distributed")["checkpoints"]
     assert (row["step"], row["metrics"]) == (4, {"loss": 0.5})
+
+
+@pytest.mark.filterwarnings(r"ignore:::(lightning|torch)")
+def test_a_lightning_run_goes_on_as_an_unbroken_one(v1):
+    torch.testing.assert_close(runs.fit(v1 / "lightning", 4), runs.fit(v1 / "unbroken", 4))
+    assert names(v1 / "lightning") == {"epoch=1-step=4.ckz", "epoch=3-step=8.ckz"}
+
+
+def test_a_libtorch_run_goes_on_as_an_unbroken_one(build_directory, v1):
+    def losses(directory):
+        command = [build_directory / "docs/examples/trainer", directory, "10"]
+        return [float(line.split()[-1]) for line in subprocess.check_output(command).splitlines()]
+
+    # Another CPU rounds otherwise.
+    assert losses(v1 / "libtorch") == pytest.approx(losses(v1 / "unbroken")[1:], rel=1e-4)

@@ -228,10 +228,16 @@ inline void widen(const Byte* halves, std::size_t count, bool is_float16, Byte* 
     const hn::Rebind<std::uint16_t, decltype(tag)> half_tag;
     auto value = hn::ShiftLeft<16>(hn::PromoteTo(tag, load_elements(half_tag, halves + 2 * i)));
     if (is_float16) {
-      // Exact for normal numbers, which is all that a prediction needs.
+      // Not the CPU's own conversion, since CPUs differ in what they make of a NaN.
+      const hn::RebindToSigned<decltype(tag)> integers;
+      const hn::RebindToFloat<decltype(tag)> floats;
       const auto sign = hn::Set(tag, 0x80000000);
-      const auto magnitude = hn::ShiftRight<3>(hn::AndNot(sign, value));
-      value = hn::Or(hn::And(sign, value), hn::Add(magnitude, hn::Set(tag, (127 - 15) << 23)));
+      const auto magnitude = hn::BitCast(integers, hn::ShiftRight<3>(hn::AndNot(sign, value)));
+      const auto subnormal = hn::Mul(hn::ConvertTo(floats, magnitude), hn::Set(floats, 0x1p-37F));
+      const auto exact = hn::IfThenElse(hn::Lt(magnitude, hn::Set(integers, 1 << 23)),
+                                        hn::BitCast(integers, subnormal),
+                                        hn::Add(magnitude, hn::Set(integers, (127 - 15) << 23)));
+      value = hn::Or(hn::And(sign, value), hn::BitCast(tag, exact));
     }
     store_elements(value, tag, singles + 4 * i);
   });
