@@ -120,6 +120,18 @@ def test_recover_loses_nothing_when_only_the_end_is_gone(ckpt, saved, tmp_path):
     assert (tmp_path / "b.ckz").read_bytes() == whole
 
 
+def test_recover_goes_on_past_a_piece_whose_tree_is_lost_twice(ckpt, tmp_path, weights):
+    with libckpt.Writer(tmp_path / "a.ckz") as writer:
+        for name, tensor in weights.items():
+            writer.add(name, tensor)
+    data = (tmp_path / "a.ckz").read_bytes()
+    without_index = data[: data.rindex(b"\xccKZRI")]
+    (tmp_path / "a.ckz").write_bytes(without_index.replace(b"second", b"secant"))
+    assert ckpt("recover", tmp_path / "a.ckz", tmp_path / "b.ckz", status=1).stdout
+    del weights["second"]
+    assert_same_tree(libckpt.load(tmp_path / "b.ckz"), weights)
+
+
 def test_recover_never_overwrites_and_reads_only_ckz(ckpt, saved, tmp_path):
     assert "already exists" in ckpt("recover", saved, saved, status=2).stderr
     refusal = ckpt("recover", saved.with_suffix(".pt"), tmp_path / "b.ckz", status=2).stderr

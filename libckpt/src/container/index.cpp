@@ -142,7 +142,10 @@ void Fragment::place_in(Node& root) const {
 
 Fragment TreeBuilder::add(std::string_view table, const MakeSource& make_source) {
   const Node pair = decode_tree(table, [&](std::uint64_t blob, const Tensor& tensor) {
-    if (blob > sources_.size()) fail(ErrorKind::corrupt, "its tree skips a blob");
+    if (blob > sources_.size() + may_skip_) fail(ErrorKind::corrupt, "its tree skips a blob");
+    for (; sources_.size() < blob; --may_skip_) {
+      sources_.push_back(make_source(sources_.size(), {DType::uint8, 0}));
+    }
     if (blob == sources_.size()) {
       sources_.push_back(make_source(blob, {tensor.dtype, tensor.byte_size()}));
     }

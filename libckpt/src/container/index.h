@@ -76,6 +76,10 @@ class TreeBuilder {
  public:
   using MakeSource = std::function<SourcePtr(std::uint32_t blob, const BlobShape& shape)>;
 
+  TreeBuilder() = default;
+  // For a file that may have lost fragments. Their blobs, at most this many, are made empty.
+  explicit TreeBuilder(std::uint64_t most_lost_blobs) : may_skip_(most_lost_blobs) {}
+
   const Node& root() const { return root_; }
   Fragment add(std::string_view table, const MakeSource& make_source);
   // The tree, once all fragments are in. Throws `limit` if together they are past one.
@@ -84,6 +88,7 @@ class TreeBuilder {
  private:
   Node root_ = Map();
   std::size_t fragment_count_ = 0;
+  std::uint64_t may_skip_ = 0;
   std::vector<SourcePtr> sources_;
 };
 

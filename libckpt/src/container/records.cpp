@@ -69,11 +69,13 @@ Features parse_file_header(std::string_view header) {
           .tree_first = (optional & kTreeFirstFlag) != 0};
 }
 
-Features read_features(const Source& file) {
+std::string read_file_header(const Source& file) {
   std::string header(std::min<std::uint64_t>(kFileHeaderSize, file.size()), '\0');
   file.read(0, mutable_bytes_of(header));
-  return parse_file_header(header);
+  return header;
 }
+
+Features read_features(const Source& file) { return parse_file_header(read_file_header(file)); }
 
 std::optional<RecordHeader> RecordHeader::parse(Bytes bytes, std::uint64_t offset) {
   if (bytes.size() < kRecordHeaderSize || !ckpt::text_of(bytes).starts_with(kRecordMarker) ||

@@ -24,6 +24,8 @@ struct Features {
   bool tree_first = false;  // The first tree record holds the whole tree.
 };
 
+// As much of it as the file has.
+std::string read_file_header(const Source& file);
 // Throws `corrupt`, or `unsupported` for what only a newer libckpt can read.
 Features parse_file_header(std::string_view header);
 Features read_features(const Source& file);

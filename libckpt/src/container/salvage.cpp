@@ -63,8 +63,7 @@ Finds search(const Source& file) {
 }  // namespace
 
 Salvage salvage(const SourcePtr& file, const std::string& name, const std::filesystem::path& path) {
-  std::string head(std::min<std::uint64_t>(kFileHeaderSize, file->size()), '\0');
-  file->read(0, mutable_bytes_of(head));
+  const std::string head = read_file_header(*file);
   Features features;
   if (has_magic(head)) damage_in([&] { features = parse_file_header(head); });
 
@@ -93,11 +92,11 @@ Salvage salvage(const SourcePtr& file, const std::string& name, const std::files
     earlier_chunks += shape.block_count();
     return archive->add_blob(shape, chunks, std::nullopt);
   };
-  TreeBuilder tree;
-  // Past a lost fragment, blobs cannot be told apart any more.
-  const bool all_fit = !damage_in([&] {
-    for (const std::string& table : finds.tables) tree.add(table, make_source);
-  });
+  TreeBuilder tree(finds.index ? 0 : file->size() / kRecordHeaderSize);
+  bool all_fit = true;
+  for (const std::string& table : finds.tables) {
+    if (damage_in([&] { tree.add(table, make_source); })) all_fit = false;
+  }
   return {{.root = tree.finish(),
            .metadata = finds.prologue ? finds.prologue->decode_metadata() : Map(),
            .checksummed = true},
