@@ -1,4 +1,5 @@
 #include <ckpt/stream.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <clocale>
@@ -61,6 +62,7 @@ int main(int argc, char** argv) {
   try {
     clean_up_on_signals();
     allow_many_open_files();
+    mallopt(M_MXFAST, 0);  // Merging freed nodes later, in bulk, misses the cache for each.
     std::setlocale(LC_CTYPE, "C.UTF-8");  // For the widths of characters.
     const int status = run_command_line(kCommands, argc, argv);
     flush_output();

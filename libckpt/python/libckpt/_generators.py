@@ -1,6 +1,8 @@
 """Random number generators. Their states are bytes, so that nothing takes them for weights."""
 
 import array
+import functools
+import itertools
 import random
 import sys
 import warnings
@@ -8,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ._layout import is_instance
+from ._layout import is_instance, loaded_class
 
 
 @dataclass
@@ -65,13 +67,15 @@ def _torch(get: Callable[[], Any], put: Callable[[Any], object]) -> _Accessors:
     return _Accessors(pack, unpack)
 
 
+@functools.lru_cache
+def _is_generator_type(kind: type) -> bool:
+    known = [("torch", "Generator"), ("numpy.random", "Generator"), ("numpy.random", "RandomState")]
+    return issubclass(kind, (random.Random, *itertools.starmap(loaded_class, known)))
+
+
 def is_generator(value: object) -> bool:
-    return (
-        isinstance(value, random.Random)
-        or is_instance(value, "torch", "Generator")
-        or is_instance(value, "numpy.random", "Generator")
-        or is_instance(value, "numpy.random", "RandomState")
-    )
+    kind: type = type(value)
+    return _is_generator_type(kind)
 
 
 def stateful_generator(generator: Any) -> _Accessors:

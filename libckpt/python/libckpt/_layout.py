@@ -71,6 +71,10 @@ class Inert:
         return f"<Inert {self.module}.{self.name}{shown}>"
 
 
+def loaded_class(module: str, name: str) -> Any:
+    """A class of an optional package, which this never imports; or else (), which nothing is."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_instance(value: object, module: str, name: str) -> bool:
-    """Like isinstance(), for a class of an optional package, which it never imports."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    return isinstance(value, loaded_class(module, name))

@@ -70,6 +70,7 @@ class FileSource final : public Source {
   explicit FileSource(File file) : file_(std::move(file)), size_(file_.status().size) {
     static std::atomic<std::uint64_t> files = 0;
     id_ = ++files;
+    system().read_further_ahead(file_.descriptor());
   }
 
   std::uint64_t size() const override { return size_; }

@@ -65,6 +65,11 @@ int System::list(const char* path, std::vector<std::string>& names) {
   return code == 0 ? 0 : -1;
 }
 
+int System::read_further_ahead(int fd) {
+  errno = ::posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+  return errno == 0 ? 0 : -1;
+}
+
 int System::start_writeback(int fd, std::uint64_t offset, std::uint64_t size) {
   return ::sync_file_range(fd, static_cast<off_t>(offset), static_cast<off_t>(size),
                            SYNC_FILE_RANGE_WRITE);
