@@ -186,6 +186,8 @@ Catalog read_catalog(const std::filesystem::path& directory, const CatalogOption
 // showed. It throws nothing for a bad file.
 void verify_entry(const std::filesystem::path& directory, RunEntry& entry, const Work& work = {});
 
+// Makes the directory and its parents, durably, or a checkpoint could vanish with them.
+void make_run_directory(const std::filesystem::path& directory);
 std::string new_run_id();
 // The record for the next save of `run`, with its sequence, goals and time filled in.
 Record next_record(const Catalog& catalog, const std::string& run, const std::optional<Goal>& goal);

@@ -45,19 +45,6 @@ def resolve(path: Path) -> Path:
         raise FileNotFoundError(errno.ENOENT, *error.args) from None
 
 
-def make_directories(directory: Path) -> None:
-    """Durably, or a checkpoint could vanish with its directory."""
-    if directory.is_dir():
-        return
-    make_directories(directory.parent)
-    directory.mkdir(exist_ok=True)
-    parent = os.open(directory.parent, os.O_RDONLY)
-    try:
-        os.fsync(parent)
-    finally:
-        os.close(parent)
-
-
 class _File:
     # An archive's file system closes its files when it is dropped.
     system: object = None

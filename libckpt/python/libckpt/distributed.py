@@ -20,7 +20,7 @@ from torch.futures import Future
 
 from . import _core, _torch
 from ._checkpoint import Checkpoint, open
-from ._files import PathLike, local_path, make_directories, open_checkpoint, require_local, resolve
+from ._files import PathLike, local_path, open_checkpoint, require_local, resolve
 from ._manager import Metrics, numbers_in
 from ._parts import parts_within, restoring
 from ._values import Translator
@@ -109,7 +109,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):
                 contents[key] = data.detach()
             size = len(contents[key]) if item.tensor_data is None else data.nbytes
             results.append(WriteResult(item.index, size, {"file": file, "key": key}))
-        make_directories(self.checkpoint_id)
+        _core.make_run_directory(self.checkpoint_id)
         if contents:
             save(contents, self.checkpoint_id / file, threads=self._threads)
         return _completed(results)

@@ -95,6 +95,7 @@ void bind_runs(nb::module_& module) {
       .def("collect", &collect_run, "run"_a, "keep"_a, "keep_best"_a.none(), "keep_every"_a,
            "keep_within"_a, WithoutGil());
 
+  module.def("make_run_directory", &make_run_directory, WithoutGil());
   module.def("new_run_id", &new_run_id);
 }
 

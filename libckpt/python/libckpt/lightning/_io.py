@@ -13,7 +13,8 @@ from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.utilities.migration import migrate_checkpoint
 from lightning_utilities.core.apply_func import apply_to_collection
 
-from .._files import Location, PathLike, StorageOptions, local_path, make_directories
+from .._core import make_run_directory
+from .._files import Location, PathLike, StorageOptions, local_path
 from .._layout import Inert
 from .._values import Translator, register
 from .._whole import load, save
@@ -45,7 +46,7 @@ class CheckpointIO(TorchCheckpointIO):
             storage_options.run(checkpoint)
             return
         if (file := local_path(path)) is not None:
-            make_directories(file.parent)
+            make_run_directory(file.parent)
         save(checkpoint, path, storage_options=storage_options or self.storage_options)
 
     def load_checkpoint(

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._checkpoint import open
-from .._files import make_directories
+from .._core import make_run_directory
 from .._runs import first_intact
 from .._values import Translator
 from .._whole import save
@@ -88,7 +88,7 @@ class Run:
         return first_intact(self.directory, catalog, order, self.damaged)
 
     def publish(self, checkpoint: object, name: str, step: int, metrics: dict[str, float]) -> None:
-        make_directories(self.directory)
+        make_run_directory(self.directory)
         policy = self.policy
         record = self.catalog().record(self.id, name, step, metrics, policy.metric, policy.mode)
         metadata: dict[str, Any] = record.read(Translator())

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "io/directory.h"
 #include "io/temporary.h"
 #include "run/catalog/values.h"
 
@@ -70,6 +71,8 @@ std::optional<Record> Record::from_metadata(const Map& metadata) {
     return std::nullopt;  // Anybody may use these keys for something else.
   }
 }
+
+void make_run_directory(const std::filesystem::path& directory) { io::make_directories(directory); }
 
 std::string new_run_id() { return io::random_name(); }
 
