@@ -183,7 +183,7 @@ def test_quantization_aware_training_is_resumed(tmp_path):
     average.update()
     with libckpt.Manager(tmp_path, {"model": trained, "ema": average}) as run:
         run.save(1)
-    libckpt.Manager(tmp_path, {"model": fresh, "ema": restored}).resume()
+    libckpt.Manager(tmp_path, {"ema": restored, "model": fresh}).resume()
     assert_same_tree(fresh.state_dict(), trained.state_dict())
     assert_same_tree(restored.state_dict(), average.state_dict())
 

@@ -1,5 +1,7 @@
 #include "core/text.h"
 
+#include <fmt/ranges.h>
+
 namespace ckpt {
 
 std::optional<Node> parse_integer(std::string_view text) {
@@ -16,6 +18,12 @@ std::optional<Node> parse_integer(std::string_view text) {
     }
   }
   return Node::big_integer(std::move(bytes));
+}
+
+std::string some_of(std::span<const std::string> names) {
+  constexpr std::size_t kShown = 5;
+  if (names.size() <= kShown) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(names.first(kShown), ", "), names.size() - kShown);
 }
 
 }  // namespace ckpt

@@ -26,4 +26,7 @@ std::optional<Number> parse_number(std::string_view text) {
 // The same for an integer of any size. It takes quadratic time.
 std::optional<Node> parse_integer(std::string_view text);
 
+// "a, b, c, d, e and 7 more"
+std::string some_of(std::span<const std::string> names);
+
 }  // namespace ckpt

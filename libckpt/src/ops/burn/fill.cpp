@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "formats/burn/nest.h"
 #include "formats/burn/vocabulary.h"
 #include "ops/burn/orientation.h"
@@ -64,8 +65,8 @@ std::vector<Weight> pair_up(std::span<const Weight> places, std::span<const Weig
   if (missing.empty() && unused.empty()) return paired;
 
   std::string message = "does not fit the record given to --like";
-  if (!missing.empty()) message += "; it has nothing for " + ops::list_some(missing);
-  if (!unused.empty()) message += "; the record has no place for " + ops::list_some(unused);
+  if (!missing.empty()) message += "; it has nothing for " + some_of(missing);
+  if (!unused.empty()) message += "; the record has no place for " + some_of(unused);
   if (const std::optional<Rename> prefix = suggest_prefix(wanted, stored)) {
     message +=
         fmt::format("; names that start '{}' here start '{}' there", prefix->from, prefix->to);

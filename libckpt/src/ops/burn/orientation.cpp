@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace ckpt::ops {
 namespace {
@@ -44,7 +45,7 @@ Named named_by(std::string_view flag, std::span<const std::string> patterns,
   fail(ErrorKind::mismatch,
        "cannot tell whether to transpose {}; name each with --linear GLOB (a PyTorch Linear, which "
        "is transposed) or --embedding GLOB (which stays as it is); {}",
-       list_some(names),
+       some_of(names),
        has_linear_as_is ? "other layers here are [in, out] already, like GPT-2's Conv1D, and for "
                           "those --embedding is right"
                         : "'*' stands for all the others");

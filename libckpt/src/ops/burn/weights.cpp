@@ -138,13 +138,4 @@ Node nest_weights(std::span<const Child> named) {
   return *root;
 }
 
-std::string list_some(std::span<const std::string> names) {
-  constexpr std::size_t kShown = 4;
-  std::string list;
-  for (const std::string& name : names.first(std::min(names.size(), kShown))) {
-    list += (list.empty() ? "" : ", ") + name;
-  }
-  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
-}
-
 }  // namespace ckpt::ops

@@ -45,7 +45,4 @@ Tensor for_burn(const Tensor& tensor, bool transposed);
 // The tree that the names describe. Indices are renumbered from 0, as Burn's importer does.
 Node nest_weights(std::span<const Child> named);
 
-// "a, b, c and 4 more"
-std::string list_some(std::span<const std::string> names);
-
 }  // namespace ckpt::ops

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace ckpt::restore {
 
@@ -120,12 +121,6 @@ Node Plan::allocate(const Node& state, Stateful& part) {
     if (may_share) shared.emplace(stored, fresh);
     return fresh;
   });
-}
-
-std::string some_of(std::span<const std::string> names) {
-  constexpr std::size_t kShown = 5;
-  if (names.size() <= kShown) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(names.first(kShown), ", "), names.size() - kShown);
 }
 
 std::string prefix_remedy(std::span<const std::string> live, std::span<const std::string> stored) {

@@ -71,9 +71,6 @@ class Plan {
   std::vector<std::string> shape_details_;
 };
 
-// "a, b, c and 7 more"
-std::string some_of(std::span<const std::string> names);
-
 // A remedy for keys that do not match, starting with "; ", or nothing.
 std::string prefix_remedy(std::span<const std::string> live, std::span<const std::string> stored);
 

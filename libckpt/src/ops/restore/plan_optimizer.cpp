@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "ops/restore/plan.h"
 
 namespace ckpt::restore {

@@ -10,6 +10,7 @@
 
 #include "core/fail.h"
 #include "core/graph.h"
+#include "core/text.h"
 #include "ops/restore/plan.h"
 
 namespace ckpt::restore {

@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "ops/restore/transfer.h"
 
 namespace ckpt {
@@ -45,14 +46,13 @@ Restoration::Restoration(const Survey& survey, const Checkpoint& checkpoint,
     }
   };
   const Node root = selected_root(checkpoint, options.select);
-  // Models first: another part that starts out with their tensors can take new ones instead.
+  // Models first: other parts may follow their shapes, or start out with their tensors.
   for (const bool models : {true, false}) {
     for (const LivePart& live : survey.parts) {
       if ((live.form == Stateful::Form::weights) != models) continue;
       naming_path(live.part.name, [&] { plan_part(live, root, rules.local_parts); });
     }
   }
-  std::ranges::sort(steps_, {}, &Step::live);
   plan_.settle();
   for_each_step([](Stateful& part, const Node& state) { part.check(state); });
   for_each_step([&](Stateful& part, Node& state) { state = plan_.allocate(state, part); });

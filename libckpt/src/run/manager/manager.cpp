@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "io/directory.h"
 #include "run/manager/capture.h"
 #include "run/manager/resume.h"
@@ -244,7 +245,7 @@ class Manager::State {
     const std::string file = resumed.path.string();
     for (const std::string& note : resumed.report.notes) warn(fmt::format("{}: {}", file, note));
     if (!resumed.report.with_nan.empty()) {
-      warn(fmt::format("{}: holds NaN in {}", file, restore::some_of(resumed.report.with_nan)));
+      warn(fmt::format("{}: holds NaN in {}", file, some_of(resumed.report.with_nan)));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "io/directory.h"
 #include "run/catalog/values.h"
 
@@ -62,7 +63,7 @@ void recall_damage(const Checkpoint& checkpoint, const Catalog& catalog, Lineage
   for (const Error& error : damaged) reasons.emplace_back(error.what());
   throw Error(ErrorKind::corrupt,
               fmt::format("every checkpoint is damaged ({}); try `ckpt recover`, or call fresh()",
-                          restore::some_of(reasons)))
+                          some_of(reasons)))
       .in_file(directory.string());
 }
 
