@@ -1,3 +1,4 @@
+#include <ATen/ops/where.h>
 #include <c10/core/GradMode.h>
 #include <ckpt/libtorch.h>
 
@@ -57,13 +58,13 @@ void Ema::update() {
   const c10::NoGradGuard no_grad;
   std::unordered_set<const void*> done;
   for (const auto& item : libtorch::state_dict(model_)) {
-    const at::Tensor& average = average_[item.key()];
+    at::Tensor& average = average_[item.key()];
     if (!done.insert(average.unsafeGetTensorImpl()).second) continue;
     if (updates_ > 0 && (average.is_floating_point() || average.is_complex())) {
       const at::Tensor value = item.value().to(average.scalar_type());
-      const at::Tensor mixed = average.lerp(value, 1 - decay_);
-      // Averaging the -inf of an attention mask would give NaN.
-      average.copy_(mixed.where(mixed.isfinite(), value));
+      average.lerp_(value, 1 - decay_);
+      // What is not trained may hold infinities, as a mask does, and their average would be NaN.
+      if (!item.value().requires_grad()) at::where_out(average, average.isnan(), value, average);
     } else {
       average.copy_(item.value());
     }

@@ -197,9 +197,10 @@ def test_a_models_own_tensors_keep_their_shapes(wrap, tmp_path):
         libckpt.Manager(tmp_path, {"model": large}).resume()
 
 
-def test_an_ema_keeps_a_masks_infinities():
+@pytest.mark.parametrize("kind", [torch.nn.Buffer, lambda mask: torch.nn.Parameter(mask, False)])
+def test_an_ema_keeps_a_masks_infinities(kind):
     model = torch.nn.Module()
-    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    model.mask = kind(torch.tensor([0, -torch.inf]))
     ema = libckpt.EMA(model, decay=0.5)
     for value in (1, 2):
         model.mask[0] = value

@@ -34,11 +34,12 @@ def _transformed(tensors: Tensors, make: Callable[[str, Any], Any]) -> Tensors:
     import torch
 
     made: dict[object, Any] = {}
+    identities = {key: _identity(tensor) for key, tensor in tensors.items()}
     with torch.inference_mode(False):
-        for key, tensor in tensors.items():
-            if _identity(tensor) not in made:
-                made[_identity(tensor)] = make(key, tensor)
-    return {key: made[_identity(tensor)] for key, tensor in tensors.items()}
+        for key, identity in identities.items():
+            if identity not in made:
+                made[identity] = make(key, tensors[key])
+    return {key: made[identity] for key, identity in identities.items()}
 
 
 def _averaged_like(weight: Any, values: Any, copy: bool = False) -> Any:
@@ -86,23 +87,31 @@ class EMA:
 
     def update(self) -> None:
         """Call it after each step of the optimizer."""
+        import torch
+
         if self.raw_weights:
             raise RuntimeError("the EMA is swapped in; swap it out first")
         live = self._live()
         self._follow(live)
         own: Any = getattr(self.model, "parameters", tuple)()
-        parameters = {_identity(parameter) for parameter in own if _can_be_averaged(parameter)}
+        trained = {p.data_ptr() for p in own if p.requires_grad and _can_be_averaged(p)}
+        averages, weights = [], []
         for key in {id(average): key for key, average in self.weights.items()}.values():
-            average = self.weights[key]
-            weight = live[key].to(average.dtype)
+            average, weight = self.weights[key], live[key]
             if self.updates == 0 or not (average.is_floating_point() or average.is_complex()):
                 average.copy_(weight)
-            elif _identity(live[key]) in parameters:
+            elif weight.data_ptr() not in trained:
+                # It may hold infinities, as a mask does, and their average would be NaN.
+                weight = weight.to(average.dtype)
                 average.lerp_(weight, 1 - self.decay)
+                torch.where(average.isnan(), weight, average, out=average)
+            elif weight.dtype != average.dtype:
+                average.lerp_(weight.to(average.dtype), 1 - self.decay)
             else:
-                # A buffer may hold infinities, as a mask does, and their average would be NaN.
-                moved = average.lerp(weight, 1 - self.decay)
-                average.copy_(moved.where(moved.isfinite(), weight))
+                averages.append(average)
+                weights.append(weight)
+        if averages:
+            torch._foreach_lerp_(averages, weights, 1 - self.decay)
         self.updates += 1
 
     def swap_in(self) -> None:
