@@ -4,6 +4,7 @@
 
 #include "core/bytes.h"
 #include "core/fail.h"
+#include "io/system.h"
 
 namespace ckpt {
 namespace io {
@@ -11,7 +12,9 @@ namespace {
 
 class FileStream final : public InputStream {
  public:
-  explicit FileStream(File file) : file_(std::move(file)) {}
+  explicit FileStream(File file) : file_(std::move(file)) {
+    system().widen_pipe(file_.descriptor());
+  }
 
   std::string name() const override { return file_.name(); }
   std::size_t read(MutableBytes out) override { return file_.read_some(out); }

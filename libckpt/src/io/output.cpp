@@ -85,7 +85,9 @@ class AtomicFile final : public OutputStream {
 
 class PipeOutput final : public OutputStream {
  public:
-  explicit PipeOutput(File file) : file_(std::move(file)) {}
+  explicit PipeOutput(File file) : file_(std::move(file)) {
+    system().widen_pipe(file_.descriptor());
+  }
 
   std::string name() const override { return file_.name(); }
 

@@ -70,6 +70,9 @@ int System::read_further_ahead(int fd) {
   return errno == 0 ? 0 : -1;
 }
 
+// By default the two ends take turns after every 64 KiB. This is the most that needs no privilege.
+int System::widen_pipe(int fd) { return ::fcntl(fd, F_SETPIPE_SZ, 1 << 20); }
+
 int System::start_writeback(int fd, std::uint64_t offset, std::uint64_t size) {
   return ::sync_file_range(fd, static_cast<off_t>(offset), static_cast<off_t>(size),
                            SYNC_FILE_RANGE_WRITE);

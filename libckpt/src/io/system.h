@@ -41,6 +41,7 @@ class System {
 
   // Hints for speed, which may fail without harm.
   virtual int read_further_ahead(int fd);
+  virtual int widen_pipe(int fd);
   virtual int start_writeback(int fd, std::uint64_t offset, std::uint64_t size);
   // Switches O_DIRECT. Switching it on fails except on local file systems where it pays.
   virtual int bypass_cache(int fd, bool bypass);
