@@ -70,6 +70,18 @@ def test_many_threads_fetch_each_byte_about_once():
     assert file.count < 1.05 * len(file.getbuffer())
 
 
+@pytest.mark.parametrize("kind", [io.BytesIO, Counting, "rb", "r+b"])
+def test_a_file_object_is_read_from_its_position_and_left_open(kind, state, tmp_path):
+    with open(tmp_path / "a", "wb") as file:
+        file.write(b"prefix")
+        libckpt.save(state, file)
+    path = tmp_path / "a"
+    with open(path, kind) if isinstance(kind, str) else kind(path.read_bytes()) as file:
+        assert file.read(6) == b"prefix"
+        assert_same_tree(libckpt.load(file), state)
+        assert not file.closed
+
+
 def test_a_file_object_at_its_end_is_not_called_damaged():
     file = io.BytesIO()
     libckpt.save(1, file)

@@ -170,6 +170,6 @@ def test_parts_start_small_and_grow(options, state, monkeypatch):
     assert max(sizes) <= 24 << 20
     sizes.clear()
     # As if the checkpoint were a thousand times as large.
-    monkeypatch.setattr(libckpt._files._GrowingParts, "_SHARE_OF_WRITTEN", 1.5)
+    monkeypatch.setattr(libckpt._file_objects.GrowingParts, "_SHARE_OF_WRITTEN", 1.5)
     libckpt.save(state, "s3://bucket/parts.ckz", storage_options=options)
     assert max(sizes) > 24 << 20

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ._files import Pipe, Ranges, Sink
+from ._file_objects import Reader, Sink
 from ._parts import Part
 from ._values import Translator
 
@@ -53,7 +53,7 @@ class Checkpoint:
     base: str
     def __init__(self, root: Tree, metadata: Tree, /) -> None: ...
     @staticmethod
-    def open(source: Path | Ranges | Pipe, whole: bool) -> Checkpoint: ...
+    def open(source: Path | Reader, whole: bool) -> Checkpoint: ...
     def save(self, target: Path | Sink, options: SaveOptions, /) -> None: ...
 
 class Writer:

@@ -10,9 +10,10 @@ extension = python.extension_module(
 runtime_targets += extension
 
 foreach name : [
-  '__init__.py', '_checkpoint.py', '_containers.py', '_core.pyi', '_ema.py', '_files.py',
-  '_generators.py', '_layout.py', '_manager.py', '_numpy.py', '_parts.py', '_results.py', '_runs.py',
-  '_sampler.py', '_torch.py', '_values.py', '_whole.py', '_writer.py', 'distributed.py', 'py.typed',
+  '__init__.py', '_checkpoint.py', '_containers.py', '_core.pyi', '_ema.py', '_file_objects.py',
+  '_files.py', '_generators.py', '_layout.py', '_manager.py', '_numpy.py', '_parts.py',
+  '_results.py', '_runs.py', '_sampler.py', '_torch.py', '_values.py', '_whole.py', '_writer.py',
+  'distributed.py', 'py.typed',
 ]
   runtime_targets += import('fs').copyfile(name)
   python.install_sources(name, subdir: 'libckpt')

@@ -15,13 +15,7 @@ constexpr std::size_t kPieceSize = 8 << 20;
 
 std::string name_of(nb::handle file) { return nb::cast<std::string>(file.attr("name")); }
 
-std::size_t copy_out(const nb::bytes& bytes, MutableBytes out) {
-  const std::size_t size = std::min(bytes.size(), out.size());
-  std::memcpy(out.data(), bytes.data(), size);
-  return size;
-}
-
-// These three wrap the classes of libckpt._files.
+// These wrap the classes of libckpt._file_objects.
 class Ranges final : public Source {
  public:
   explicit Ranges(nb::handle ranges)
@@ -32,10 +26,13 @@ class Ranges final : public Source {
  private:
   void fill(std::uint64_t offset, MutableBytes out) const override {
     const nb::gil_scoped_acquire gil;
-    for (std::size_t done = 0; done < out.size();) {
-      const nb::bytes piece(ranges_->attr("read")(offset + done, out.size() - done));
-      if (piece.size() == 0) throw Error(ErrorKind::io, "it became shorter while it was read");
-      done += copy_out(piece, out.subspan(done));
+    while (!out.empty()) {
+      const nb::object view = nb::steal(
+          PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()), out.size(), PyBUF_WRITE));
+      const auto count = nb::cast<std::size_t>(ranges_->attr("read_into")(offset, view));
+      if (count == 0) throw Error(ErrorKind::io, "it became shorter while it was read");
+      offset += count;
+      out = out.subspan(count);
     }
   }
 
@@ -50,7 +47,10 @@ class Pipe final : public InputStream {
   std::string name() const override { return name_; }
   std::size_t read(MutableBytes out) override {
     const nb::gil_scoped_acquire gil;
-    return copy_out(nb::bytes(pipe_->attr("read")(std::min(out.size(), kPieceSize))), out);
+    const nb::bytes piece(pipe_->attr("read")(std::min(out.size(), kPieceSize)));
+    const std::size_t count = std::min(piece.size(), out.size());
+    std::memcpy(out.data(), piece.data(), count);
+    return count;
   }
 
  private:
@@ -79,6 +79,14 @@ class Sink final : public OutputStream {
   std::string name_;
 };
 
+SourcePtr in_place(nb::handle memory) {
+  const nb::bytes contents(memory.attr("contents"));
+  const Bytes bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  return slice(borrow(bytes, std::make_shared<const Held>(contents)),
+               nb::cast<std::uint64_t>(memory.attr("start")),
+               nb::cast<std::uint64_t>(memory.attr("size")));
+}
+
 Checkpoint open_any(nb::handle source, bool whole) {
   const OpenOptions options{.single_pass = whole, .reads_tensors = whole};
   if (Path path; nb::try_cast(source, path)) {
@@ -90,7 +98,8 @@ Checkpoint open_any(nb::handle source, bool whole) {
     const Released released;
     return open(std::move(pipe), options);
   }
-  const auto ranges = std::make_shared<Ranges>(source);
+  const SourcePtr ranges =
+      nb::hasattr(source, "contents") ? in_place(source) : std::make_shared<Ranges>(source);
   const std::string name = name_of(source);
   const Released released;
   return open(ranges, name, options);
