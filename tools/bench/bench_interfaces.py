@@ -58,7 +58,7 @@ class Course:
             with libckpt.Writer(self.out) as writer:
                 for name, tensor in self.tensors.items():
                     writer.begin_tensor(name, tensor.dtype, tensor.shape)
-                    for piece in tensor.flatten().split(1_000_000):
+                    for piece in torch.split(tensor.flatten(), 1_000_000):
                         writer.append(piece)
 
         self.compare("Writer.add", add, "torch.save + fsync", self.torch_save)
@@ -128,7 +128,8 @@ class Course:
 
 def measure_ema(label: str, model: Any, rounds: int) -> None:
     ours = libckpt.EMA(model)
-    theirs = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(), use_buffers=True)
+    average = get_ema_multi_avg_fn()  # type: ignore[no-untyped-call]
+    theirs = AveragedModel(model, multi_avg_fn=average, use_buffers=True)
     seconds = race({"ours": ours.update, "theirs": lambda: theirs.update_parameters(model)}, rounds)
     report_speedup(f"EMA.update, {label}", seconds["ours"], "AveragedModel", seconds["theirs"], 1)
 
