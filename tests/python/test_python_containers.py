@@ -8,6 +8,8 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support.trees import assert_same_tree
 
 import libckpt
@@ -194,3 +196,45 @@ def test_tuples_keep_their_types(tmp_path):
 
     state = restarted(tmp_path, make, train)[1]["state"]
     assert (state["shape"].numel(), state["range"].high) == (6, 2)
+
+
+tensors = st.builds(torch.full, st.sampled_from([(), (0,), (2,), (3,)]), st.integers(0, 9))
+
+
+def dicts_of(values):
+    return st.dictionaries(st.sampled_from(["a", "b", 0]), values, min_size=1)
+
+
+def states(*sequences):
+    def containers(inner):
+        items = st.lists(inner, max_size=2)
+        return st.one_of(dicts_of(inner), *map(items.map, sequences))
+
+    leaves = st.none() | st.integers(0, 9) | tensors
+    return dicts_of(st.recursive(leaves, containers, max_leaves=4))
+
+
+class Keeper:
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+# A live list is updated in place, so it would stay a list for a stored tuple.
+@given(states(list), states(list, tuple), st.booleans())
+def test_a_resume_gives_what_was_saved_or_changes_nothing(tmp_path_factory, saved, live, wrapped):
+    directory, before = tmp_path_factory.mktemp("run"), copy.deepcopy(live)
+    with libckpt.Manager(directory, {"state": saved}, rng=False) as run:
+        run.save(1)
+    keeper = Keeper(live)
+    try:
+        libckpt.Manager(directory, {"state": keeper if wrapped else live}, rng=False).resume()
+    except ValueError:
+        assert_same_tree(keeper.state, before)
+    else:
+        assert_same_tree(keeper.state, saved)

@@ -129,7 +129,7 @@ class _Update:
         elif isinstance(live, list) and isinstance(state, list | tuple):
             live[:] = self._items(live, state)
         elif isinstance(live, tuple) and type(state) in (list, tuple):
-            return tuple(self._items(live, state))
+            return type(state)(self._items(live, state))
         elif type(state) is not type(live) or state is live:
             return state
         elif isinstance(live, set | deque):
