@@ -2,6 +2,7 @@ core_sources += files(
   'identity.cpp',
   'live.cpp',
   'match.cpp',
+  'pairing.cpp',
   'plan.cpp',
   'plan_optimizer.cpp',
   'plan_tree.cpp',

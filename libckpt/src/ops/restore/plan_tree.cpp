@@ -11,15 +11,13 @@
 #include "core/fail.h"
 #include "core/graph.h"
 #include "core/text.h"
+#include "ops/restore/pairing.h"
 #include "ops/restore/plan.h"
 
 namespace ckpt::restore {
 namespace {
 
 using Form = Stateful::Form;
-
-// How deep to look for the weights that the caller should have selected.
-constexpr std::size_t kSearchDepth = 3;
 
 struct Position {
   std::string live_path, stored_path;
@@ -61,8 +59,6 @@ bool is_record(const Object& object) {
   return (is_pair ? state.items()[1] : state).is(Kind::map) && object.items.empty();
 }
 
-bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
-
 // Weights from before PyTorch 0.4.1, such as torchvision's first, have none of these.
 bool counts_batches(const Map::Entry& entry) {
   return entry.key.is(Kind::text) && entry.key.as_text().ends_with("num_batches_tracked");
@@ -92,23 +88,6 @@ bool holds_cycle(const Node& root) {
   return found;
 }
 
-void find_fitting_maps(const Node& stored, const std::string& path,
-                       std::span<const std::string> keys, std::size_t depth,
-                       std::vector<std::string>& found) {
-  for (const Child& child : children(stored)) {
-    if (!child.node.is(Kind::map) || child.is_detail) continue;
-    const std::string child_path = join_path(path, child.name);
-    const auto stored_keys = text_keys(child.node.map());
-    if (stored_keys && std::ranges::any_of(child.node.map(), is_tensor) &&
-        match_keys(keys, *stored_keys, {.by_suffix = true}).unexpected.size() <
-            stored_keys->size()) {
-      found.push_back(fmt::format("'{}'", child_path));
-    } else if (depth > 1) {
-      find_fitting_maps(child.node, child_path, keys, depth - 1, found);
-    }
-  }
-}
-
 class TreePlanner {
  public:
   TreePlanner(Plan& plan, const LivePart& part) : plan_(plan), part_(part) {
@@ -126,8 +105,6 @@ class TreePlanner {
   }
 
  private:
-  using Pairing = std::vector<const Map::Entry*>;
-
   [[noreturn]] void fail_unmatched() const {
     fail(ErrorKind::mismatch, "nothing stored matches the target{}", remedy_);
   }
@@ -250,7 +227,9 @@ class TreePlanner {
   // The result has the stored order, and then the live entries that stay as they are.
   Node merge_maps(const Map& live, const Node& stored, Position at) {
     at.in_module = at.in_module || is_from_module(live);
-    const Pairing pairing = pair_entries(live, stored.map(), at);
+    const Pairing pairing =
+        pair_entries(live, stored.map(), at.depth == 0 && part_.form == Form::weights,
+                     {plan_.by_suffix && !at.free, plan_.options.rename});
     std::unordered_multimap<const Map::Entry*, const Map::Entry*> takers;
     for (std::size_t i = 0; i < pairing.size(); ++i) {
       if (pairing[i]) takers.emplace(pairing[i], &live.begin()[i]);
@@ -299,46 +278,9 @@ class TreePlanner {
     merged.set(entry.key, plan_.adopt(entry.value, next.live_path));
   }
 
-  // For each live entry, its stored one or null.
-  Pairing pair_entries(const Map& live, const Map& stored, const Position& at) const {
-    const bool is_state_dict =
-        (at.depth == 0 && part_.form == Form::weights) || std::ranges::all_of(live, is_tensor);
-    const auto live_keys = is_state_dict ? text_keys(live) : std::nullopt;
-    const auto stored_keys = live_keys ? text_keys(stored) : std::nullopt;
-    Pairing pairing;
-    pairing.reserve(live.size());
-    if (!stored_keys) {
-      std::unordered_map<const Node*, const Map::Entry*> entries;
-      for (const Map::Entry& entry : stored) entries.emplace(&entry.value, &entry);
-      for (const auto& [key, value] : live) pairing.push_back(entries[stored.find(key)]);
-      return pairing;
-    }
-    ByTensor<const void*> first_nodes;
-    std::vector<const void*> ties;
-    for (const auto& [key, value] : live) {
-      const bool tensor = value.is(Kind::tensor);
-      ties.push_back(tensor ? first_nodes.emplace(value, value.identity()).first->second : nullptr);
-    }
-    const MatchOptions options{plan_.by_suffix && !at.free, plan_.options.rename};
-    const KeyMatch match = match_keys(*live_keys, *stored_keys, options, ties);
-    Plan::require_clear(match);
-    for (const auto& position : match.stored_of) {
-      pairing.push_back(position ? &stored.begin()[*position] : nullptr);
-    }
-    return pairing;
-  }
-
   void note_unmatched(const Map& live, const Node& stored, const Position& at) {
-    const auto live_keys = text_keys(live);
-    const auto stored_keys = text_keys(stored.map());
-    if (remedy_.empty() && live_keys && stored_keys) {
-      std::vector<std::string> paths;
-      find_fitting_maps(stored, join_path(plan_.options.select, at.stored_path), *live_keys,
-                        kSearchDepth, paths);
-      remedy_ = fmt::format(
-          ": it wants {}, and the checkpoint has {}{}", some_of(*live_keys),
-          stored_keys->empty() ? "nothing" : some_of(*stored_keys),
-          paths.empty() ? prefix_remedy(*live_keys, *stored_keys) : "; `select` " + some_of(paths));
+    if (remedy_.empty()) {
+      remedy_ = explain_unpaired(live, stored, join_path(plan_.options.select, at.stored_path));
     }
     if (at.depth == 0) fail_unmatched();
   }
