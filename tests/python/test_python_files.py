@@ -1,10 +1,13 @@
 """save, load, open and Writer, on paths and on file objects."""
 
 import functools
+import gzip
 import http.server
 import io
+import lzma
 import os
 import signal
+import tarfile
 import threading
 import time
 import zipfile
@@ -80,6 +83,47 @@ def test_a_file_object_is_read_from_its_position_and_left_open(kind, state, tmp_
         assert file.read(6) == b"prefix"
         assert_same_tree(libckpt.load(file), state)
         assert not file.closed
+
+
+def in_a_tar(data):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        member = tarfile.TarInfo("a")
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def from_a_tar(mode, file):
+    archive = tarfile.TarFile.open(fileobj=file, mode=mode)
+    return archive.extractfile(archive.next())
+
+
+def in_a_zip(data):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a", data)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("format_name", ["ckz", "pt"])
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (gzip.compress, gzip.open),
+        (gzip.compress, lambda file: io.BufferedReader(gzip.GzipFile(fileobj=file))),
+        (lzma.compress, lzma.open),
+        (in_a_zip, lambda file: zipfile.ZipFile(file).open("a")),
+        (in_a_tar, functools.partial(from_a_tar, "r:gz")),
+        (in_a_tar, functools.partial(from_a_tar, "r|gz")),
+    ],
+)
+def test_a_compressed_file_is_unpacked_once(pack, unpack, format_name):
+    state, plain = {"weight": torch.randn(1 << 17)}, io.BytesIO()
+    libckpt.save(state, plain, format=format_name)
+    file = Counting(pack(plain.getvalue()))
+    assert_same_tree(libckpt.load(unpack(file)), state)
+    assert file.count < 1.2 * len(file.getbuffer())
 
 
 def test_a_file_object_at_its_end_is_not_called_damaged():

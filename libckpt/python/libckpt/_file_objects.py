@@ -8,6 +8,8 @@ import os
 import threading
 from typing import Any
 
+from ._layout import is_instance
+
 
 class _File:
     # An archive's file system closes its files when it is dropped.
@@ -134,8 +136,29 @@ class GrowingParts(Sink):
 Reader = Memory | Ranges | Pipe
 
 
+_DECOMPRESSORS = (
+    ("gzip", "GzipFile"),
+    ("bz2", "BZ2File"),
+    ("lzma", "LZMAFile"),
+    ("compression.zstd", "ZstdFile"),
+)
+
+
+def _seeks_cheaply(file: Any) -> bool:
+    """To go back, a decompressor starts again from the beginning."""
+    if any(is_instance(file, *kind) for kind in _DECOMPRESSORS):
+        return False
+    if is_instance(file, "zipfile", "ZipExtFile") and file._compress_type:
+        return False
+    if is_instance(file, "tarfile", "ExFileObject"):
+        return _seeks_cheaply(file.raw.fileobj)
+    if type(file) is io.BufferedReader:
+        return _seeks_cheaply(file.raw)
+    return hasattr(file, "seekable") and bool(file.seekable())
+
+
 def reader_of(file: Any, name: str | None = None) -> Reader:
-    if not (hasattr(file, "seekable") and file.seekable()):
+    if not _seeks_cheaply(file):
         return Pipe(file, name)
     # Not their subclasses, which may read otherwise.
     if type(file) is io.BytesIO:
