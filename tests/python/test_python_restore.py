@@ -69,6 +69,18 @@ def test_old_weights_without_a_count_of_batches_load_as_in_pytorch():
     assert target.running_mean.equal(source.running_mean)
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
+def test_the_first_weight_norm_loads_into_its_parametrization_as_in_pytorch():
+    def make(*norms):
+        return torch.nn.Sequential(*(norm(torch.nn.Linear(3, 3)) for norm in norms))
+
+    old, new = torch.nn.utils.weight_norm, torch.nn.utils.parametrizations.weight_norm
+    source, target, expected = make(old, old), make(new, old), make(new, old)
+    expected.load_state_dict(source.state_dict())
+    libckpt.load_into(target, saved(source.state_dict()))
+    assert_same_tree(target.state_dict(), expected.state_dict())
+
+
 def test_containers_are_updated_in_place():
     strided, array, counters = torch.zeros(3, 2).t(), np.zeros(2), {"epoch": 0}
     target = {"t": (strided,), "a": [array], "counters": counters}

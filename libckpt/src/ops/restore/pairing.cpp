@@ -17,6 +17,26 @@ constexpr std::size_t kSearchDepth = 3;
 
 bool is_tensor(const Map::Entry& entry) { return entry.value.is(Kind::tensor); }
 
+// PyTorch's first weight_norm stored NAME_g and NAME_v, which its parametrization still loads.
+void respell_weight_norms(std::vector<std::string>& stored, std::span<const std::string> live) {
+  const auto is_wanted = [&](std::string_view ending) {
+    return std::ranges::any_of(live, [&](const auto& key) { return key.ends_with(ending); });
+  };
+  if (!is_wanted(".original1")) return;
+  for (std::string& key : stored) {
+    if (!key.ends_with("_g") && !key.ends_with("_v")) continue;
+    const std::size_t start = key.rfind('.') + 1;
+    const std::string last = key.substr(start);
+    const std::string tail =
+        fmt::format("parametrizations.{}.original{}", last.substr(0, last.size() - 2),
+                    last.back() == 'g' ? 0 : 1);
+    const std::string respelled = key.substr(0, start) + tail;
+    // Where a model has both kinds, only the whole key tells them apart.
+    if (is_wanted(last) ? std::ranges::count(live, respelled) > 0 : is_wanted(tail))
+      key = respelled;
+  }
+}
+
 void find_fitting_maps(const Node& stored, const std::string& path,
                        std::span<const std::string> keys, std::size_t depth,
                        std::vector<std::string>& found) {
@@ -40,7 +60,7 @@ Pairing pair_entries(const Map& live, const Map& stored, bool is_model,
                      const MatchOptions& options) {
   const bool is_state_dict = is_model || std::ranges::all_of(live, is_tensor);
   const auto live_keys = is_state_dict ? text_keys(live) : std::nullopt;
-  const auto stored_keys = live_keys ? text_keys(stored) : std::nullopt;
+  auto stored_keys = live_keys ? text_keys(stored) : std::nullopt;
   Pairing pairing;
   pairing.reserve(live.size());
   if (!stored_keys) {
@@ -49,6 +69,7 @@ Pairing pair_entries(const Map& live, const Map& stored, bool is_model,
     for (const auto& [key, value] : live) pairing.push_back(entries[stored.find(key)]);
     return pairing;
   }
+  respell_weight_norms(*stored_keys, *live_keys);
   ByTensor<const void*> first_nodes;
   std::vector<const void*> ties;
   for (const auto& [key, value] : live) {
