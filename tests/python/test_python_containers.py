@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from argparse import Namespace
-from collections import namedtuple
+from collections import deque, namedtuple
 
 import numpy as np
 import pytest
@@ -196,6 +196,44 @@ def test_tuples_keep_their_types(tmp_path):
 
     state = restarted(tmp_path, make, train)[1]["state"]
     assert (state["shape"].numel(), state["range"].high) == (6, 2)
+
+
+@pytest.mark.parametrize("kind", [Pair._make, deque])
+def test_parameters_are_filled_wherever_they_are(kind, tmp_path):
+    with libckpt.Manager(tmp_path, {"a": [kind([torch.nn.Parameter(torch.ones(2)), 1])]}) as run:
+        run.save(1)
+    parameter = torch.nn.Parameter(torch.zeros(2))
+    live = [kind([parameter, 0])]
+    libckpt.Manager(tmp_path, {"a": live}).resume()
+    assert live[0][0] is parameter
+    assert (parameter.tolist(), live[0][1]) == ([1, 1], 1)
+    with pytest.raises(ValueError, match="wrong shape of a/0/0"):
+        libckpt.Manager(tmp_path, {"a": [kind([torch.nn.Parameter(torch.ones(3)), 0])]}).resume()
+    with pytest.raises(ValueError, match="missing a/0"):
+        libckpt.Manager(tmp_path, {"a": [Namespace(weight=parameter)]}).resume()
+
+
+@pytest.mark.filterwarnings("ignore:.*holds NaN")
+def test_parts_that_start_with_one_value_come_back_apart(tmp_path):
+    def make():
+        defaults = {"best": torch.tensor(torch.inf), "scores": [], "log": []}
+        return {"train": Namespace(**defaults), "test": Namespace(**defaults)}
+
+    def train(parts):
+        for score, meter in enumerate(parts.values()):
+            meter.best, meter.scores = torch.tensor(float(score)), [score]
+            meter.log.append({"loss": torch.tensor(torch.nan), "at": Namespace(time=np.nan)})
+
+    meters = list(restarted(tmp_path, make, train)[1].values())
+    assert [(meter.best.item(), meter.scores) for meter in meters] == [(0, [0]), (1, [1])]
+    assert meters[0].log is meters[1].log
+    assert len(meters[0].log) == 2
+
+
+@pytest.mark.parametrize("work", [[1, 2], {"a": 1}])
+def test_a_part_may_have_been_emptied(work, tmp_path):
+    resumed = restarted(tmp_path, lambda: {"to do": work.copy()}, lambda p: p["to do"].clear())[1]
+    assert len(resumed["to do"]) == 0
 
 
 tensors = st.builds(torch.full, st.sampled_from([(), (0,), (2,), (3,)]), st.integers(0, 9))

@@ -93,22 +93,65 @@ def without_parts(value: Any) -> Any:
     return [without_parts(item) for item in value]
 
 
-def absorb(live: Any, state: Any) -> Any:
-    """Updates `live` to equal `state` and returns it, or returns `state` if that cannot be done."""
-    return _Update().absorb(live, state)
+def _are_equal(left: Any, right: Any, begun: dict[tuple[int, int], object]) -> bool:
+    """A NaN equals a NaN, and values may hold themselves."""
+    if left is right or (id(left), id(right)) in begun:
+        return True
+    if type(left) is not type(right):
+        return False
+    begun[id(left), id(right)] = left, right
+    if is_torch(left):
+        left, right = left.to_dense(), right.to_dense()
+    if is_tensor(left):
+        is_like = (left.shape, left.dtype) == (right.shape, right.dtype)
+        return is_like and bool(((left == right) | ((left != left) & (right != right))).all())
+    if isinstance(left, dict):
+        return _are_equal(list(left.items()), list(right.items()), begun)
+    if isinstance(left, list | tuple | deque):
+        pairs = zip(left, right, strict=True)
+        return len(left) == len(right) and all(_are_equal(*pair, begun) for pair in pairs)
+    if is_record(left) or hasattr(type(left), "__dataclass_params__"):
+        return _are_equal(_fields(left), _fields(right), begun)
+    return bool(left == right or (left != left and right != right))
 
 
-class _Update:
+def _instead_of(live: Any, state: Any) -> Any:
+    if not (is_torch(live) and is_torch(state)):
+        return state
+    from . import _torch
+
+    return _torch.on_device_of(live, state)
+
+
+class Update:
+    """One restore of the parts, which may share values."""
+
     def __init__(self) -> None:
         # By the id of a live value: itself, and the state that it took.
         self._done: dict[int, tuple[Any, Any]] = {}
+        self._of_other_parts: dict[int, tuple[Any, Any]] = {}
+
+    def forget(self) -> None:
+        """Lets go of the values that were replaced."""
+        self._done, self._of_other_parts = {}, {}
+
+    def absorb_part(self, live: Any, state: Any) -> Any:
+        self._of_other_parts.update(self._done)
+        self._of_other_parts.pop(id(live), None)
+        self._done = {}
+        return self.absorb(live, state)
 
     def absorb(self, live: Any, state: Any) -> Any:
+        """Updates `live` to equal `state` and returns it, or else returns `state`."""
         if is_stateful(live):
             return live
+        # One value may stand in several places, until the program puts others there.
         if id(live) in self._done:
-            # One value may stand in several places, until the program puts others there.
-            return live if self._done[id(live)][1] is state else state
+            return live if self._done[id(live)][1] is state else _instead_of(live, state)
+        if id(live) in self._of_other_parts:
+            # Parts are stored apart, so only equality can tell.
+            is_shared = _are_equal(self._of_other_parts[id(live)][1], state, {})
+            return live if is_shared else _instead_of(live, state)
         self._done[id(live)] = live, state
         result = self._update(live, state)
         if result is not live:
@@ -132,9 +175,15 @@ class _Update:
             return type(state)(self._items(live, state))
         elif type(state) is not type(live) or state is live:
             return state
-        elif isinstance(live, set | deque):
+        elif isinstance(live, tuple) and hasattr(live, "_make"):
+            return live._make(self._items(live, state))
+        elif isinstance(live, set):
             live.clear()
-            live.update(state) if isinstance(live, set) else live.extend(state)
+            live.update(state)
+        elif isinstance(live, deque):
+            items = self._items(live, state)
+            live.clear()
+            live.extend(items)
         elif is_record(live):
             # A field that the program has gained since keeps its value.
             fields = _fields(live)

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _core
 from ._containers import (
-    absorb,
+    Update,
     is_record,
     is_stateful,
     is_tensor,
@@ -32,6 +32,7 @@ class Part:
     def __init__(self, name: str, target: Any, translator: Translator) -> None:
         self.name, self.target, self.translator = name, target, translator
         self.failure: BaseException | None = None
+        self.update = Update()
 
     def state_dict(self) -> Any:
         return self.target.state_dict()
@@ -155,7 +156,8 @@ class Container(Part):
         return {at for at, leaf in leaves(self.target, "") if is_tensor(leaf) and 0 in leaf.shape}
 
     def load_state_dict(self, state: Any) -> None:
-        if absorb(self.target, state) is self.target or isinstance(self.target, tuple):
+        result = self.update.absorb_part(self.target, state)
+        if result is self.target or isinstance(self.target, tuple):
             return
         if not is_tensor(self.target):
             raise TypeError(f"it is stored as {type(state).__name__}")
@@ -224,8 +226,9 @@ def restoring(parts: Sequence[Part]) -> Iterator[None]:
     """Passes on what the parts' own code raised, and tells of values that stayed inert."""
     translator = parts[0].translator
     translator.unknown.clear()
+    update = Update()
     for part in parts:
-        part.failure = None
+        part.failure, part.update = None, update
     try:
         yield
     except ValueError as error:
@@ -235,4 +238,6 @@ def restoring(parts: Sequence[Part]) -> Iterator[None]:
         if not isinstance(failure, Exception):
             raise failure from None
         raise error from failure
+    finally:
+        update.forget()
     translator.warn_of_unknown()

@@ -101,7 +101,11 @@ def absorb(live: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
             return live
         if _fill_view(live, state):
             return live
-    if state.device != live.device:
+    return on_device_of(live, state)
+
+
+def on_device_of(live: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+    if state.device != live.device and not live.is_meta and not state.is_meta:
         state.data = state.data.to(live.device)
     return state
 

@@ -123,7 +123,11 @@ class TreePlanner {
 
   Node merge_containers(const Node& live, const Node& stored, const Position& at) {
     if (live.is(Kind::map) && stored.is(Kind::map)) return merge_maps(live.map(), stored, at);
-    if (live.has_items() && stored.has_items()) return merge_items(live, stored, at);
+    if (live.has_items() && stored.has_items()) {
+      std::vector<Node> items = merge_items(live.items(), stored.items(), at);
+      if (stored.is(Kind::set)) return Node::set(std::move(items));
+      return stored.is(Kind::tuple) ? Node::tuple(std::move(items)) : Node::list(std::move(items));
+    }
     // A class is in __main__ or in a module, depending on how its program was started.
     if (live.is(Kind::object) && stored.is(Kind::object) &&
         (at.depth > 0 || live.object().name == stored.object().name)) {
@@ -145,25 +149,34 @@ class TreePlanner {
   }
 
   Node merge_objects(const Node& live, const Node& stored, Position at) {
-    // Most, such as sparse tensors, are replaced whole.
-    if (live.object().name != stored.object().name || !is_record(live.object()) ||
-        !is_record(stored.object()) || !holds(live, live_of)) {
+    const bool is_same_class = live.object().name == stored.object().name;
+    const bool has_fields = is_same_class && is_record(live.object()) && is_record(stored.object());
+    // Most, such as sparse tensors, are replaced whole, but an optimizer may hold a parameter.
+    if (!(has_fields ? holds(live, live_of) : holds(live, is_parameter))) {
       return plan_.adopt(stored, at.live_path);
     }
-    // Fields that refer back to the record must lead to the result.
+    if (!is_same_class) return merge_unlike(live, stored, at);
+    // Fields that refer back to the object must lead to the result.
     Node merged =
         holds_cycle(stored) ? replace_tensors(stored, std::identity()) : Node(stored.object());
-    const Node& fields = replaced_.emplace_back(merged.object().state);
+    const Object& theirs = replaced_.emplace_back(merged.object());
     at.free = true;
     // A field that is not stored keeps its value, which for a tensor would go unnoticed.
     at.as_stored = false;
     ++at.depth;
-    const Node& ours = live.object().state;
-    merged.object().state = ours.is(Kind::map) || fields.is(Kind::map)
-                                ? merge_containers(ours, fields, at)
-                                : Node::tuple({merge(ours[0], fields[0], at),
-                                               merge_containers(ours[1], fields[1], at)});
+    if (has_fields) {
+      merged.object().state = merge_fields(live.object().state, theirs.state, at);
+    } else {
+      merged.object().arguments = merge(live.object().arguments, theirs.arguments, at);
+      merged.object().state = merge(live.object().state, theirs.state, at);
+      merged.object().items = merge_items(live.object().items, theirs.items, at);
+    }
     return merged;
+  }
+
+  Node merge_fields(const Node& live, const Node& stored, const Position& at) {
+    if (live.is(Kind::map) || stored.is(Kind::map)) return merge_containers(live, stored, at);
+    return Node::tuple({merge(live[0], stored[0], at), merge_containers(live[1], stored[1], at)});
   }
 
   Node merge_tensors(const Node& live, const Node& stored, const Position& at) {
@@ -203,9 +216,8 @@ class TreePlanner {
     return part_.part.state->resizes(at.live_path.substr(start));
   }
 
-  Node merge_items(const Node& live, const Node& stored, const Position& at) {
-    const std::vector<Node>& ours = live.items();
-    const std::vector<Node>& theirs = stored.items();
+  std::vector<Node> merge_items(const std::vector<Node>& ours, const std::vector<Node>& theirs,
+                                const Position& at) {
     std::vector<Node> items;
     for (std::size_t i = 0; i < std::max(ours.size(), theirs.size()); ++i) {
       Position next = beneath(at, i, i);
@@ -220,8 +232,7 @@ class TreePlanner {
         items.push_back(plan_.adopt(theirs[i], next.live_path));
       }
     }
-    if (stored.is(Kind::set)) return Node::set(std::move(items));
-    return stored.is(Kind::tuple) ? Node::tuple(std::move(items)) : Node::list(std::move(items));
+    return items;
   }
 
   // The result has the stored order, and then the live entries that stay as they are.
@@ -234,7 +245,8 @@ class TreePlanner {
     for (std::size_t i = 0; i < pairing.size(); ++i) {
       if (pairing[i]) takers.emplace(pairing[i], &live.begin()[i]);
     }
-    if (takers.empty() && !live.empty()) note_unmatched(live, stored, at);
+    const bool was_emptied = at.as_stored && stored.map().empty();
+    if (takers.empty() && !live.empty() && !was_emptied) note_unmatched(live, stored, at);
 
     Map merged;
     merged.type = at.free ? stored.map().type : live.type;
@@ -319,7 +331,7 @@ class TreePlanner {
   const LivePart& part_;
   std::set<std::string> taken_;
   std::map<std::pair<const void*, const void*>, Node> merged_;
-  std::deque<Node> replaced_;  // Keeps the keys of `merged_` from being used again.
+  std::deque<Object> replaced_;  // Keeps the keys of `merged_` from being used again.
   std::size_t tensors_paired_ = 0;
   std::vector<std::string> lacking_;
   std::string remedy_;

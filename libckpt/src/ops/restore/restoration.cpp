@@ -20,6 +20,13 @@ bool is_empty(const Node& node) {
          (node.is(Kind::map) && node.map().empty());
 }
 
+// An empty state says that a part was not set up, unless the part is a container that may shrink.
+bool lacks_state(const LivePart& live, const Node& stored) {
+  if (!is_empty(stored) || is_empty(live.state)) return false;
+  return stored.is(Kind::null) || live.form != Stateful::Form::tensors ||
+         !live.part.state->resizes("");
+}
+
 std::string contents_of(const Node& root) {
   std::vector<std::string> names;
   for (const Child& child : children(root)) {
@@ -65,7 +72,7 @@ void Restoration::plan_part(const LivePart& live, const Node& root, bool local_p
     return;
   }
   const std::optional<Node> stored = find_path(root, part.name);
-  if (!stored || (is_empty(*stored) && !is_empty(live.state))) {
+  if (!stored || lacks_state(live, *stored)) {
     if (!part.optional) {
       fail(ErrorKind::mismatch, "this part is {}; mark it optional if it may start afresh",
            stored ? "empty in the checkpoint"
