@@ -51,6 +51,13 @@ void Ema::follow_model() {
       });
 }
 
+// Training makes no infinities, so each weight is looked at only once.
+bool Ema::is_finite(const std::string& key, const at::Tensor& weight) {
+  const auto [entry, is_new] = started_finite_.try_emplace(key);
+  if (is_new) entry->second = weight.isfinite().all().item<bool>();
+  return entry->second;
+}
+
 void Ema::update() {
   if (!raw_.is_empty())
     throw Error(ErrorKind::mismatch, "the EMA is swapped in; swap it out first");
@@ -63,8 +70,10 @@ void Ema::update() {
     if (updates_ > 0 && (average.is_floating_point() || average.is_complex())) {
       const at::Tensor value = item.value().to(average.scalar_type());
       average.lerp_(value, 1 - decay_);
-      // What is not trained may hold infinities, as a mask does, and their average would be NaN.
-      if (!item.value().requires_grad()) at::where_out(average, average.isnan(), value, average);
+      // It may hold infinities, as a mask does, and their average would be NaN.
+      if (!item.value().requires_grad() || !is_finite(item.key(), value)) {
+        at::where_out(average, average.isnan(), value, average);
+      }
     } else {
       average.copy_(item.value());
     }
@@ -100,6 +109,7 @@ void Ema::check(const Node& state) {
 void Ema::load_state_dict(const Node& state) {
   decay_ = state["decay"].as_real();
   updates_ = state["updates"].as_integer();
+  started_finite_.clear();
   if (!raw_.is_empty()) copy_all(average_, libtorch::state_dict(model_));
 }
 

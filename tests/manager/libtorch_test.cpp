@@ -333,6 +333,15 @@ TEST_F(Adapter, EmaKeepsAMasksInfinities) {
   EXPECT_TRUE(ema.weights()["mask"].equal(torch::tensor({1.5F, -INFINITY})));
 }
 
+TEST_F(Adapter, EmaKeepsATrainedWeightsInfinities) {
+  torch::nn::Module model;
+  const at::Tensor scores = model.register_parameter("scores", torch::tensor({1.0F, -INFINITY}));
+  libtorch::Ema ema(model, 0.75);
+  ema.update();
+  ema.update();
+  EXPECT_TRUE(ema.weights()["scores"].equal(scores));
+}
+
 TEST_F(Adapter, SavingAndRestoringWhileEmaIsSwappedInKeepsBothSetsApart) {
   Averaged source(3), target(1);
   const at::Tensor raw = source.net.weight.clone();

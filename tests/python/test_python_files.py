@@ -113,7 +113,7 @@ def in_a_zip(data):
         (gzip.compress, gzip.open),
         (gzip.compress, lambda file: io.BufferedReader(gzip.GzipFile(fileobj=file))),
         (lzma.compress, lzma.open),
-        (in_a_zip, lambda file: zipfile.ZipFile(file).open("a")),
+        (in_a_zip, lambda file: zipfile.ZipFile(file).open("a")),  # noqa: SIM115
         (in_a_tar, functools.partial(from_a_tar, "r:gz")),
         (in_a_tar, functools.partial(from_a_tar, "r|gz")),
     ],

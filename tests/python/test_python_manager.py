@@ -197,13 +197,15 @@ def test_a_models_own_tensors_keep_their_shapes(wrap, tmp_path):
         libckpt.Manager(tmp_path, {"model": large}).resume()
 
 
-@pytest.mark.parametrize("kind", [torch.nn.Buffer, lambda mask: torch.nn.Parameter(mask, False)])
+@pytest.mark.parametrize(
+    "kind", [torch.nn.Buffer, torch.nn.Parameter, lambda mask: torch.nn.Parameter(mask, False)]
+)
 def test_an_ema_keeps_a_masks_infinities(kind):
     model = torch.nn.Module()
     model.mask = kind(torch.tensor([0, -torch.inf]))
     ema = libckpt.EMA(model, decay=0.5)
     for value in (1, 2):
-        model.mask[0] = value
+        model.mask.data[0] = value
         ema.update()
     assert ema.weights["mask"].tolist() == [1.5, -torch.inf]
 

@@ -65,6 +65,7 @@ class EMA:
         self._follow(self._live())
         # The model's own weights while the average is swapped in.
         self.raw_weights: Tensors = {}
+        self._started_finite: dict[str, bool] = {}
 
     def _live(self) -> Tensors:
         state = self.model.state_dict()
@@ -85,6 +86,12 @@ class EMA:
             if key in weights:
                 weight.copy_(weights[key])
 
+    def _is_finite(self, key: str, weight: Any) -> bool:
+        """Training makes no infinities, so each weight is looked at only once."""
+        if key not in self._started_finite:
+            self._started_finite[key] = bool(weight.to(self.weights[key].dtype).isfinite().all())
+        return self._started_finite[key]
+
     def update(self) -> None:
         """Call it after each step of the optimizer."""
         import torch
@@ -100,7 +107,7 @@ class EMA:
             average, weight = self.weights[key], live[key]
             if self.updates == 0 or not (average.is_floating_point() or average.is_complex()):
                 average.copy_(weight)
-            elif weight.data_ptr() not in trained:
+            elif weight.data_ptr() not in trained or not self._is_finite(key, weight):
                 # It may hold infinities, as a mask does, and their average would be NaN.
                 weight = weight.to(average.dtype)
                 average.lerp_(weight, 1 - self.decay)
@@ -159,5 +166,6 @@ class EMA:
         for key, average in self.weights.items():
             average.copy_(stored[key])
         self.decay, self.updates = state["decay"], state["updates"]
+        self._started_finite.clear()
         if self.raw_weights:
             self._put_into_model(self.weights)

@@ -11,6 +11,7 @@
 #include <ckpt/restore.h>
 #include <torch/ordered_dict.h>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -75,12 +76,14 @@ class Ema final : public Stateful {
 
  private:
   void follow_model();
+  bool is_finite(const std::string& key, const at::Tensor& weight);
 
   torch::nn::Module& model_;
   double decay_;
   std::int64_t updates_ = 0;
   TensorDict average_;
   TensorDict raw_;  // Empty unless the average is swapped in.
+  std::map<std::string, bool> started_finite_;
 };
 
 }  // namespace libtorch
