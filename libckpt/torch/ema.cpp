@@ -51,7 +51,7 @@ void Ema::follow_model() {
       });
 }
 
-// Training makes no infinities, so each weight is looked at only once.
+// Training makes no infinities, so each parameter is looked at only once.
 bool Ema::is_finite(const std::string& key, const at::Tensor& weight) {
   const auto [entry, is_new] = started_finite_.try_emplace(key);
   if (is_new) entry->second = weight.isfinite().all().item<bool>();
@@ -63,7 +63,9 @@ void Ema::update() {
     throw Error(ErrorKind::mismatch, "the EMA is swapped in; swap it out first");
   follow_model();
   const c10::NoGradGuard no_grad;
-  std::unordered_set<const void*> done;
+  std::unordered_set<const void*> parameters, done;
+  for (const at::Tensor& parameter : model_.parameters())
+    parameters.insert(parameter.unsafeGetTensorImpl());
   for (const auto& item : libtorch::state_dict(model_)) {
     at::Tensor& average = average_[item.key()];
     if (!done.insert(average.unsafeGetTensorImpl()).second) continue;
@@ -71,8 +73,9 @@ void Ema::update() {
       const at::Tensor value = item.value().to(average.scalar_type());
       average.lerp_(value, 1 - decay_);
       // It may hold infinities, as a mask does, and their average would be NaN.
-      if (!item.value().requires_grad() || !is_finite(item.key(), value)) {
-        at::where_out(average, average.isnan(), value, average);
+      if (!parameters.contains(item.value().unsafeGetTensorImpl()) ||
+          !is_finite(item.key(), value)) {
+        at::where_out(average, average.isfinite(), average, value);
       }
     } else {
       average.copy_(item.value());

@@ -331,6 +331,9 @@ TEST_F(Adapter, EmaKeepsAMasksInfinities) {
   mask[0] = 2;
   ema.update();
   EXPECT_TRUE(ema.weights()["mask"].equal(torch::tensor({1.5F, -INFINITY})));
+  mask[1] = 3;
+  ema.update();
+  EXPECT_TRUE(ema.weights()["mask"].equal(torch::tensor({1.75F, 3.0F})));
 }
 
 TEST_F(Adapter, EmaKeepsATrainedWeightsInfinities) {

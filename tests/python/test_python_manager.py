@@ -208,6 +208,9 @@ def test_an_ema_keeps_a_masks_infinities(kind):
         model.mask.data[0] = value
         ema.update()
     assert ema.weights["mask"].tolist() == [1.5, -torch.inf]
+    model.mask.data[1] = 3
+    ema.update()
+    assert ema.weights["mask"].tolist() == [1.75, 3]
 
 
 def test_generators_as_parts(tmp_path):

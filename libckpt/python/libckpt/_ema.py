@@ -87,7 +87,7 @@ class EMA:
                 weight.copy_(weights[key])
 
     def _is_finite(self, key: str, weight: Any) -> bool:
-        """Training makes no infinities, so each weight is looked at only once."""
+        """Training makes no infinities, so each parameter is looked at only once."""
         if key not in self._started_finite:
             self._started_finite[key] = bool(weight.to(self.weights[key].dtype).isfinite().all())
         return self._started_finite[key]
@@ -101,17 +101,17 @@ class EMA:
         live = self._live()
         self._follow(live)
         own: Any = getattr(self.model, "parameters", tuple)()
-        trained = {p.data_ptr() for p in own if p.requires_grad and _can_be_averaged(p)}
+        parameters = {p.data_ptr() for p in own if _can_be_averaged(p)}
         averages, weights = [], []
         for key in {id(average): key for key, average in self.weights.items()}.values():
             average, weight = self.weights[key], live[key]
             if self.updates == 0 or not (average.is_floating_point() or average.is_complex()):
                 average.copy_(weight)
-            elif weight.data_ptr() not in trained or not self._is_finite(key, weight):
+            elif weight.data_ptr() not in parameters or not self._is_finite(key, weight):
                 # It may hold infinities, as a mask does, and their average would be NaN.
                 weight = weight.to(average.dtype)
                 average.lerp_(weight, 1 - self.decay)
-                torch.where(average.isnan(), weight, average, out=average)
+                torch.where(average.isfinite(), average, weight, out=average)
             elif weight.dtype != average.dtype:
                 average.lerp_(weight.to(average.dtype), 1 - self.decay)
             else:
