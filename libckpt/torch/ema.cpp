@@ -1,6 +1,7 @@
 #include <ATen/ops/where.h>
 #include <c10/core/GradMode.h>
 #include <ckpt/libtorch.h>
+#include <torch/nn/module.h>
 
 #include <cmath>
 #include <unordered_map>
