@@ -1,5 +1,6 @@
 """The C++ manager on a live LibTorch model and AdamW, beside torch::save and torch::load."""
 
+import statistics
 from pathlib import Path
 
 import torch
@@ -24,15 +25,24 @@ def small_training_state() -> object:
 
 def measure_state(label: str, state: Path, rounds: int) -> None:
     with scratch() as directory:
-        lines = command(BUILD / "tools/bench/libtorch", state, directory, rounds).splitlines()
-    got = {name: float(figure) for name, figure in map(str.split, lines)}
+
+        def figures(job: object) -> dict[str, float]:
+            lines = command(BUILD / "tools/bench/libtorch", state, directory, job).splitlines()
+            return {name: float(figure) for name, figure in map(str.split, lines)}
+
+        got = figures(rounds)
+        # A trainer resumes once, before its allocator has memory to reuse.
+        starts = [figures("restore") | figures("torch_load") for _ in range(7)]
+    first = {job: statistics.median(start[job] for start in starts) for job in starts[0]}
     report_speedup(
         f"durable save, {label}", got["save"], "torch::save + fsync", got["torch_save"], 2
     )
     report(
         "  a bare write, rename and two fsyncs of as many bytes", f"{got['publish'] * 1e3:.1f} ms"
     )
-    report_speedup(f"resume, {label}", got["restore"], "torch::load", got["torch_load"], 3)
+    for when, times in (("in a new process", first), ("again and again", got)):
+        what = f"resume {when}, {label}"
+        report_speedup(what, times["restore"], "torch::load", times["torch_load"], 3)
     ratio = got["pause"] / got["memcpy"]
     figure = (
         f"{ratio:.2f}x one memcpy ({got['pause'] * 1e3:.3f} ms against {got['memcpy'] * 1e3:.3f})"

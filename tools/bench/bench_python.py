@@ -194,4 +194,4 @@ def run() -> None:
                 measure(label, parts, out)
     with scratch() as out:
         measure_overhead("1 MB", small_training_state(), 51, out)
-        measure_overhead("100,000 tiny tensors", inputs.tiny_tensors(), 1, out)
+        measure_overhead("100,000 tiny tensors", inputs.tiny_tensors(), 3, out)

@@ -2,6 +2,7 @@
 // a figure on each line.
 //
 //   libtorch STATE.pt DIRECTORY ROUNDS
+//   libtorch STATE.pt DIRECTORY restore|torch_load    once, from what the first form has left
 #include <ckpt/libtorch.h>
 #include <ckpt/manager.h>
 #include <ckpt/walk.h>
@@ -122,13 +123,12 @@ int main(int argc, char** argv) {
   if (argc != 4) return 2;
   const ckpt::Checkpoint input = ckpt::open(argv[1]);
   const fs::path directory = argv[2];
-  const int rounds = std::stoi(argv[3]);
+  const std::string job = argv[3];
 
   torch::nn::Module model;
   torch::optim::AdamW optimizer(build(model, input.root["model"]));
   const std::vector<ckpt::Part> parts{{"model", stateful(model)},
                                       {"optimizer", stateful(optimizer)}};
-  ckpt::load_into(parts, input);
 
   ckpt::Manager run(directory / "ours", parts);
   fs::create_directory(directory / "theirs");
@@ -159,6 +159,15 @@ int main(int argc, char** argv) {
     optimizer.load(moments);
   };
 
+  if (job == "restore" || job == "torch_load") {
+    const auto start = std::chrono::steady_clock::now();
+    job == "restore" ? resume() : torch_load();
+    std::cout << job << ' ' << seconds_since(start) << '\n';
+    return 0;
+  }
+
+  const int rounds = std::stoi(job);
+  ckpt::load_into(parts, input);
   print_extra_memory("save_mib", save);
   print_extra_memory("restore_mib", resume);
   // What no save can do without: publishing bytes that are already coded.
@@ -189,5 +198,7 @@ int main(int argc, char** argv) {
     run.wait();
     clear();
   });
+  save();
+  torch_save();
   run.close();
 }
