@@ -38,7 +38,10 @@ foreach source : core_sources
   endif
 endforeach
 foreach source : unit_test_sources
-  if fs.stem(source) in ['support', 'container_test', 'prediction_test', 'zip_test', 'manager_test', 'disks', 'faults_test']
+  if fs.stem(source) in [
+    'support', 'container_test', 'prediction_test', 'zip_test', 'manager_test', 'disks', 'faults_test',
+    'jobs',
+  ]
     threaded_sources += source
   endif
 endforeach
