@@ -28,8 +28,9 @@ run_sanitized_tests() {
   # The ordinary build runs these, and the fuzzers cover damage.
   local slow='*Gibibytes:*GiB:*Flipped*:Pipe.*Beyond*:Jobs/*Power*'
   slow+=':Retention.*AnyRun:Removal.AKill*:Incremental.AtMostOneBase*:*AnyCall*managed_save'
-  "$sanitized/fuzz/address_tests" --gtest_brief=1 "--gtest_filter=-$slow"
-  "$sanitized/fuzz/thread_tests" --gtest_brief=1 "--gtest_filter=-$slow"
+  # Side by side, since each keeps only one core busy.
+  printf '%s\0' "$sanitized"/fuzz/{address,thread}_tests |
+    xargs -0 -P 2 -I PROGRAM env PROGRAM --gtest_brief=1 "--gtest_filter=-$slow"
   local seeds
   for seeds in "$root"/fuzz/corpus/*; do
     run_fuzzer "${seeds##*/}" "$seeds"/* 2>"$state/replay.log" || { cat "$state/replay.log" && return 1; }
