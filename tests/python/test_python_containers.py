@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.parts import Keeper
 from support.trees import assert_same_tree
 
 import libckpt
@@ -56,21 +57,10 @@ def test_the_weights_in_a_dict_are_checked(live, error, tmp_path):
         libckpt.Manager(tmp_path, {"state": live}).resume()
 
 
-class Holder:
-    def __init__(self, **state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
-
-
 @pytest.mark.parametrize("beside", [{}, {"mean": torch.zeros(2)}])
 def test_going_back_to_the_best_undoes_what_has_grown(beside, tmp_path):
     log = {"scores": [], "by epoch": {}, "losses": torch.empty(0), "best": None, **beside}
-    holder = Holder(queue=[])
+    holder = Keeper({"queue": []})
     with libckpt.Manager(tmp_path, {"log": log, "holder": holder}, metric="loss") as run:
         for epoch in (1, 2):
             with torch.inference_mode():
@@ -89,7 +79,7 @@ def test_going_back_to_the_best_undoes_what_has_grown(beside, tmp_path):
 def test_values_that_start_as_one_come_back_apart(tmp_path):
     def make():
         model, scores, zeros = torch.nn.Linear(2, 2), {"loss": float("inf")}, torch.zeros(2)
-        holder = Holder(mean=zeros, variance=zeros, best=model.weight.detach())
+        holder = Keeper({"mean": zeros, "variance": zeros, "best": model.weight.detach()})
         return {"holder": holder, "log": {"best": scores, "last": scores}, "model": model}
 
     def train(parts):
@@ -250,17 +240,6 @@ def states(*sequences):
 
     leaves = st.none() | st.integers(0, 9) | tensors
     return dicts_of(st.recursive(leaves, containers, max_leaves=4))
-
-
-class Keeper:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
 
 
 # A live list is updated in place, so it would stay a list for a stored tuple.

@@ -16,6 +16,7 @@ from collections import Counter, deque
 import numpy as np
 import pytest
 import torch
+from support.parts import Keeper
 from support.trees import assert_same_tree
 
 import libckpt
@@ -146,20 +147,9 @@ def test_namespaces_and_dataclasses_are_filled_in_place(tmp_path):
     assert flags == Namespace(rate=0.1, added=True)
 
 
-class Holder:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
-
-
 def test_tensors_that_grow_are_resumed(tmp_path):
     def parts(length):
-        queue = Holder({"items": torch.arange(length + 1.0)})
+        queue = Keeper({"items": torch.arange(length + 1.0)})
         return {"queue": queue, "log": {"losses": torch.ones(length), "mean": torch.ones(2)}}
 
     with libckpt.Manager(tmp_path, parts(3)) as run:
@@ -188,7 +178,7 @@ def test_quantization_aware_training_is_resumed(tmp_path):
     assert_same_tree(restored.state_dict(), average.state_dict())
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: Holder(model.state_dict())])
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: Keeper(model.state_dict())])
 def test_a_models_own_tensors_keep_their_shapes(wrap, tmp_path):
     small, large = (wrap(torch.nn.BatchNorm1d(size, affine=False)) for size in (2, 3))
     with libckpt.Manager(tmp_path, {"model": small}) as run:
